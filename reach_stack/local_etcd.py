@@ -1,0 +1,263 @@
+"""A private, supervised etcd for one machine."""
+
+import asyncio
+import hashlib
+import os
+import signal
+import stat
+import sys
+from collections.abc import Sequence
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+from typing import Self
+from urllib.parse import quote
+
+import structlog
+
+from reach_stack import tether
+from reach_stack.file_lock import try_lock, wait_for_lock
+from reach_stack.programs import find_program
+from registry_svc.etcd import Etcd, EtcdError, EtcdUnavailable
+
+log = structlog.get_logger()
+
+# etcd refuses absolute unix:// URLs, so the sockets are named relative to its working directory.
+_CLIENT_SOCKET = "client:0"
+_PEER_SOCKET = "peer:0"
+_FLAGS = (
+    "--name=reach",
+    "--data-dir=data",
+    f"--listen-client-urls=unix://{_CLIENT_SOCKET}",
+    f"--advertise-client-urls=unix://{_CLIENT_SOCKET}",
+    f"--listen-peer-urls=unix://{_PEER_SOCKET}",
+    f"--initial-advertise-peer-urls=unix://{_PEER_SOCKET}",
+    f"--initial-cluster=reach=unix://{_PEER_SOCKET}",
+    "--enable-grpc-gateway=false",
+    # A lone member has no peer to wait for, and starts within one election timeout.
+    "--heartbeat-interval=10",
+    "--election-timeout=100",
+    "--auto-compaction-mode=periodic",
+    "--auto-compaction-retention=5m",
+)
+# etcd 3.4 keeps 100,000 writes in memory. As a variable, a release without the option ignores it.
+_VARIABLES = {"ETCD_SNAPSHOT_COUNT": "10000"}
+
+_MAX_SOCKET_PATH = 103  # bytes, on macOS; Linux allows 107
+_START_TIMEOUT = 60.0
+_HANDOVER_TIMEOUT = tether.STOP_GRACE + 8.0
+_RESTART_PAUSES = (0.05, 5.0)  # the first and the longest
+_QUOTED_LOG_LINES = 5
+
+
+class EtcdStartFailed(Exception):
+    """The local etcd could not be started."""
+
+
+class EtcdBusy(EtcdStartFailed):
+    """Another process is using the folder."""
+
+
+class LocalEtcd:
+    """Runs etcd, with its data in `folder`, for as long as the `async with` block lasts.
+
+    etcd listens on unix sockets alone, in a folder that no other user can enter. It ends with this
+    process, however that ends, and is restarted when it dies unless `supervise` is off. `target`
+    depends only on the folder. `flags` are passed to etcd after our own.
+    """
+
+    def __init__(self, folder: Path, *, supervise: bool = True, flags: Sequence[str] = ()) -> None:
+        self.folder = folder.resolve()
+        self.log_file = self.folder / "etcd.log"
+        self._shortcut = _shortcut_for(self.folder)
+        socket = (self._shortcut or self.folder) / _CLIENT_SOCKET
+        self.target = f"unix:{quote(os.fsencode(socket), safe='/:')}"
+        self._supervised = supervise
+        self._flags = (*_FLAGS, *flags)
+        self._cleanup = AsyncExitStack()
+        self._tether: asyncio.subprocess.Process | None = None
+        self._pid: int | None = None
+
+    @property
+    def pid(self) -> int:
+        """The process id of the etcd that was started last."""
+        if self._pid is None:
+            raise RuntimeError("etcd has not been started: enter the `async with` block first.")
+        return self._pid
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as cleanup:
+            self._claim_folder(cleanup)
+            cleanup.push_async_callback(self._stop)
+            await self.start()
+            if self._supervised:
+                cleanup.push_async_callback(_cancel, asyncio.create_task(self._supervise()))
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._cleanup.aclose()
+
+    def kill(self) -> None:
+        """Crash etcd, as `kill -9` does."""
+        if self._tether is not None and self._tether.returncode is None:
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, signal.SIGKILL)
+
+    async def start(self) -> None:
+        """Start etcd, in place of any that still runs, and return once it answers."""
+        await self._stop()
+        program = await find_program("etcd")
+        try:
+            process = await self._spawn(program)
+            async with asyncio.timeout(_START_TIMEOUT):
+                if await self._comes_up(process):
+                    return
+            problem = "stopped while starting"
+        except TimeoutError:
+            problem = f"did not answer within {_START_TIMEOUT:.0f} s"
+        except OSError as error:
+            raise self._unusable_folder(error) from error
+        await self._stop()
+        raise EtcdStartFailed(
+            f"etcd ({program}) {problem}. Its log, {self.log_file}, ends:\n{self._log_tail()}\n"
+            f"Fix that cause; if the data is damaged, move {self.folder} away to start empty."
+        )
+
+    def _claim_folder(self, cleanup: AsyncExitStack) -> None:
+        try:
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            _make_private(self.folder)
+            lock = cleanup.enter_context((self.folder / "owner.lock").open("a+"))
+            if not try_lock(lock):
+                lock.seek(0)
+                raise EtcdBusy(
+                    f"{self.folder} is in use by another Reach (process {lock.read() or '?'}). "
+                    "Stop that one, or set REACH_HOME to another folder."
+                )
+            lock.truncate(0)
+            lock.write(str(os.getpid()))
+            lock.flush()
+        except OSError as error:
+            raise self._unusable_folder(error) from error
+        if self._shortcut is not None:
+            cleanup.callback(self._shortcut.unlink, missing_ok=True)
+
+    async def _spawn(self, program: Path) -> asyncio.subprocess.Process:
+        # The tether inherits this lock and holds it until etcd is gone. So the successor of an
+        # owner that was killed waits here for the old etcd, instead of being turned away.
+        with (self.folder / "running.lock").open("a") as running:
+            try:
+                await asyncio.wait_for(wait_for_lock(running), _HANDOVER_TIMEOUT)
+            except TimeoutError:
+                raise EtcdBusy(
+                    f"An earlier etcd is still running in {self.folder}. Stop it and try again."
+                ) from None
+            self._prepare_sockets()
+            inherited = {k: v for k, v in os.environ.items() if not k.startswith("ETCD_")}
+            self._tether = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-I", "-S", tether.__file__, str(self.log_file)),
+                *(str(program), *self._flags),
+                cwd=self.folder,
+                env=inherited | _VARIABLES,
+                stdin=asyncio.subprocess.PIPE,
+                stdout=asyncio.subprocess.PIPE,
+                pass_fds=[running.fileno()],
+                start_new_session=True,  # out of reach of the terminal's Ctrl-C
+            )
+        return self._tether
+
+    def _prepare_sockets(self) -> None:
+        for name in (_CLIENT_SOCKET, _PEER_SOCKET):
+            (self.folder / name).unlink(missing_ok=True)
+        if self._shortcut is not None:
+            self._shortcut.parent.mkdir(mode=0o700, exist_ok=True)
+            _make_private(self._shortcut.parent)
+            self._shortcut.unlink(missing_ok=True)
+            self._shortcut.symlink_to(self.folder)
+
+    async def _comes_up(self, process: asyncio.subprocess.Process) -> bool:
+        assert process.stdout is not None
+        if not (pid := await process.stdout.readline()):
+            return False
+        self._pid = int(pid)
+        while process.returncode is None:
+            if (self.folder / _CLIENT_SOCKET).exists() and await self._answers():
+                return True
+            await asyncio.sleep(0.01)
+        return False
+
+    async def _answers(self) -> bool:
+        async with Etcd(self.target) as client:
+            try:
+                await client.revision()
+            except EtcdError as error:
+                return not isinstance(error, EtcdUnavailable)  # a refusal is an answer
+        return True
+
+    async def _stop(self) -> None:
+        if (process := self._tether) is None:
+            return
+        assert process.stdin is not None
+        process.stdin.close()
+        await process.wait()
+        self._tether = None
+
+    async def _supervise(self) -> None:
+        clock = asyncio.get_running_loop().time
+        shortest, longest = _RESTART_PAUSES
+        pause = shortest
+        while True:
+            if self._tether is not None:
+                started = clock()
+                await self._tether.wait()
+                log.warning("etcd died and will be restarted", log_ends=self._log_tail())
+                if clock() - started > longest:
+                    pause = shortest
+            await asyncio.sleep(pause)
+            pause = min(pause * 2, longest)
+            try:
+                await self.start()
+            except Exception as error:  # whatever it was, supervision goes on
+                log.error("etcd did not restart", cause=str(error), next_try_in=pause)
+
+    def _log_tail(self) -> str:
+        try:
+            lines = self.log_file.read_text(errors="replace").splitlines()
+        except OSError:
+            return "(no log)"
+        return "\n".join(f"  {line[:400]}" for line in _telling_lines(lines))
+
+    def _unusable_folder(self, error: OSError) -> EtcdStartFailed:
+        return EtcdStartFailed(
+            f"etcd cannot run in {self.folder} ({error}). "
+            "Fix that path, or set REACH_HOME to a folder of your own."
+        )
+
+
+def _telling_lines(lines: list[str]) -> list[str]:
+    """The end of a log, short of the stack dump or usage text that follows a fatal message."""
+    for number, line in enumerate(lines):
+        if line.startswith(("goroutine ", "Usage:")):
+            lines = lines[:number]
+            break
+    return [line for line in lines if line.strip()][-_QUOTED_LOG_LINES:]
+
+
+def _shortcut_for(folder: Path) -> Path | None:
+    """A short, stable link to a folder whose path is too long for a socket address."""
+    if len(os.fsencode(folder / _CLIENT_SOCKET)) <= _MAX_SOCKET_PATH:
+        return None
+    digest = hashlib.sha256(os.fsencode(folder)).hexdigest()[:24]
+    return Path(f"/tmp/agent-reach-{os.getuid()}", digest)  # TMPDIR may be long too
+
+
+def _make_private(folder: Path) -> None:
+    status = folder.lstat()
+    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.getuid():
+        raise PermissionError(f"{folder} is not a folder that this user owns")
+    folder.chmod(0o700)
+
+
+async def _cancel(task: asyncio.Task[None]) -> None:
+    task.cancel()
+    await asyncio.wait([task])
