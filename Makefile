@@ -1,0 +1,57 @@
+# Needs only Python 3.11 or later and make. `make help` lists the targets.
+
+PYTHON ?= python3
+BIN := .venv/bin
+SYNCED := .venv/.synced
+LOCAL_UV := .tools/bin/uv
+UV := $(if $(shell command -v uv),uv,$(LOCAL_UV))
+
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+export UV_PROJECT_ENVIRONMENT := .venv
+unexport VIRTUAL_ENV
+
+.PHONY: help install demo test lint proto bench
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "make %-8s %s\n", $$1, $$2}' Makefile
+
+install: $(SYNCED) ## Fetch the locked dependencies, etcd and the embedding model
+	$(BIN)/python -m reach_stack.programs etcd
+	$(BIN)/python -m router_svc.embedding
+
+demo: install ## Run the whole story on a stack of its own
+	$(BIN)/reach demo
+
+test: install ## Run the tests
+	$(BIN)/pytest -n 2
+
+lint: $(SYNCED) ## Check style, types, layers, protos and generated stubs
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	cd proto && ../$(BIN)/buf lint
+	$(BIN)/python proto/generate.py --check
+
+proto: $(SYNCED) ## Regenerate the stubs from proto/
+	$(BIN)/python proto/generate.py
+
+bench: install ## Run the benchmarks
+	$(BIN)/python -m benchmarks
+
+$(SYNCED): uv.lock | $(filter $(LOCAL_UV),$(UV))
+	$(UV) sync --locked
+	@touch $@
+
+# Some systems ship Python without pip, and others without venv. Either will do.
+$(LOCAL_UV):
+	@echo "uv is not on PATH: installing it into .tools/"
+	@if $(PYTHON) -m pip --version >/dev/null 2>&1; then \
+		$(PYTHON) -m pip install --disable-pip-version-check --upgrade --target .tools uv; \
+	else \
+		$(PYTHON) -m venv .tools && .tools/bin/pip install --disable-pip-version-check uv; \
+	fi || { \
+		echo "$(PYTHON) could not install uv. Check the network, and that it has pip or venv;" \
+			"or install uv yourself: https://docs.astral.sh/uv/" >&2; \
+		exit 1; \
+	}
