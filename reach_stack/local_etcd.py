@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import os
+import re
 import signal
 import stat
 import sys
@@ -10,7 +11,6 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Self
-from urllib.parse import quote
 
 import structlog
 
@@ -42,7 +42,8 @@ _FLAGS = (
 # etcd 3.4 keeps 100,000 writes in memory. As a variable, a release without the option ignores it.
 _VARIABLES = {"ETCD_SNAPSHOT_COUNT": "10000"}
 
-_MAX_SOCKET_PATH = 103  # bytes, on macOS; Linux allows 107
+# macOS allows 103 bytes and Linux 107. Other characters would need escaping in a gRPC target.
+_PLAIN_SOCKET_PATH = re.compile(r"[A-Za-z0-9_./:-]{1,103}")
 _START_TIMEOUT = 60.0
 _HANDOVER_TIMEOUT = tether.STOP_GRACE + 8.0
 _RESTART_PAUSES = (0.05, 5.0)  # the first and the longest
@@ -69,8 +70,7 @@ class LocalEtcd:
         self.folder = folder.resolve()
         self.log_file = self.folder / "etcd.log"
         self._shortcut = _shortcut_for(self.folder)
-        socket = (self._shortcut or self.folder) / _CLIENT_SOCKET
-        self.target = f"unix:{quote(os.fsencode(socket), safe='/:')}"
+        self.target = f"unix:{(self._shortcut or self.folder) / _CLIENT_SOCKET}"
         self._supervised = supervise
         self._flags = (*_FLAGS, *flags)
         self._cleanup = AsyncExitStack()
@@ -244,8 +244,8 @@ def _telling_lines(lines: list[str]) -> list[str]:
 
 
 def _shortcut_for(folder: Path) -> Path | None:
-    """A short, stable link to a folder whose path is too long for a socket address."""
-    if len(os.fsencode(folder / _CLIENT_SOCKET)) <= _MAX_SOCKET_PATH:
+    """A short, stable link to a folder whose own path does not fit in a target."""
+    if _PLAIN_SOCKET_PATH.fullmatch(str(folder / _CLIENT_SOCKET)):
         return None
     digest = hashlib.sha256(os.fsencode(folder)).hexdigest()[:24]
     return Path(f"/tmp/agent-reach-{os.getuid()}", digest)  # TMPDIR may be long too
