@@ -1,0 +1,35 @@
+"""The Python SDK of Agent-Reach: `Client` and `AsyncClient` for agents, `Provider` for services."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from agent_reach.client import AsyncClient, Client
+    from agent_reach.errors import ReachError, Reason
+    from agent_reach.provider import Provider
+    from agent_reach.resources import Capability, load_cards
+    from agent_reach.results import Found, Outcome, Result
+
+__all__ = [
+    "AsyncClient",
+    "Capability",
+    "Client",
+    "Found",
+    "Outcome",
+    "Provider",
+    "ReachError",
+    "Reason",
+    "Result",
+    "load_cards",
+]
+
+# Loaded on first use, so that a CLI call or an agent on the stubs never pays for pydantic.
+_MODULES = ("errors", "results", "client", "resources", "provider")
+
+
+def __getattr__(name: str) -> Any:
+    if name in __all__:
+        for module in _MODULES:
+            if found := getattr(import_module(f"{__name__}.{module}"), name, None):
+                return found
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

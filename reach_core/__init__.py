@@ -1,0 +1,1 @@
+"""What the four services share: the catalogue and its mirror, access, and serving."""

@@ -1,0 +1,223 @@
+"""One address in, any RPC out: channels, the key, discovery and error translation."""
+
+import os
+from collections.abc import AsyncIterator, Coroutine, Sequence
+from typing import Any, Self, TypeVar
+
+import grpc
+from google.protobuf.message import Message
+
+from agent_reach.errors import ReachError, Reason
+from agent_reach.home import Home
+from agent_reach.status import from_status
+from agent_reach.v1 import executor_pb2, prober_pb2, registry_pb2, router_pb2
+
+M = TypeVar("M", bound=Message)
+T = TypeVar("T")
+
+MAX_MESSAGE_BYTES = 72 * 1024 * 1024
+DEFAULT_TIMEOUT = 30.0
+
+CHANNEL_OPTIONS = [
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    # Pings find a server that is frozen or cut off; both timeouts are needed for that.
+    ("grpc.keepalive_time_ms", 10_000),
+    ("grpc.keepalive_timeout_ms", 10_000),
+    ("grpc.http2.ping_timeout_ms", 10_000),
+    ("grpc.http2.max_pings_without_data", 0),
+    # Else a new client inherits another's backoff, and fails though the server is back.
+    ("grpc.use_local_subchannel_pool", 1),
+]
+
+SERVICES = {
+    "registry": registry_pb2.DESCRIPTOR.services_by_name["RegistryService"],
+    "router": router_pb2.DESCRIPTOR.services_by_name["RouterService"],
+    "executor": executor_pb2.DESCRIPTOR.services_by_name["ExecutorService"],
+    "prober": prober_pb2.DESCRIPTOR.services_by_name["ProberService"],
+}
+# Every RPC has a request type of its own, so the request says where it goes.
+_RPCS = {
+    method.input_type.full_name: (name, f"/{service.full_name}/{method.name}")
+    for name, service in SERVICES.items()
+    for method in service.methods
+}
+
+
+class Connection:
+    """Sends requests to whichever process serves them.
+
+    The given address is tried first, and `ListMembers` is asked only for a service that is not
+    there. What was learnt is kept, so calls go on while the registry is down.
+
+    With `blocking`, no coroutine of this class ever suspends, and `finish` runs one without an
+    event loop. The sync client and the CLI are built on that, so each operation is written once.
+    """
+
+    def __init__(
+        self, url: str | None = None, api_key: str | None = None, *, blocking: bool = False
+    ) -> None:
+        home = Home()
+        local = home.addresses().get("grpc")
+        address = (url or os.environ.get("REACH_URL") or local or "").removeprefix("grpc://")
+        if not address:
+            raise ReachError(
+                Reason.UNAVAILABLE,
+                f"No Reach server has run from {home.path}. "
+                "Start one with `reach up`, or set REACH_URL and REACH_API_KEY.",
+            )
+        if "://" in address:
+            raise ReachError(
+                Reason.INVALID_REQUEST,
+                f"{address} is not a gRPC address. Give host:port, as `reach status` prints it.",
+            )
+        key = api_key if api_key is not None else os.environ.get("REACH_API_KEY")
+        # The local admin key goes to the local server only, and never stands in for an empty key.
+        if key is None and address.replace("localhost", "127.0.0.1") == local:
+            key = home.read("admin.key")
+        key = (key or "").strip()
+        if not (key and key.isascii() and key.isprintable()):
+            raise ReachError(
+                Reason.UNAUTHENTICATED,
+                f"No usable API key for {address}. Set REACH_API_KEY to one that "
+                "`reach api-key create PRINCIPAL` made.",
+            )
+        self.address = address
+        self._metadata: tuple[tuple[str, str], ...] = (("authorization", f"Bearer {key}"),)
+        self._blocking = blocking
+        self._routes: dict[str, str] = {}
+        self._channels: dict[str, Any] = {}
+        self._callables: dict[tuple[str, str], Any] = {}
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        channels, self._channels, self._callables = self._channels, {}, {}
+        for channel in channels.values():
+            closing = channel.close()
+            if not self._blocking:
+                await closing
+
+    async def call(
+        self,
+        request: Message,
+        response: type[M],
+        *,
+        timeout: float | None = DEFAULT_TIMEOUT,
+        metadata: Sequence[tuple[str, str]] = (),
+        address: str | None = None,
+    ) -> M:
+        """One unary RPC. `address` picks a member instead of letting discovery choose."""
+        service, path = _RPCS[request.DESCRIPTOR.full_name]
+        rerouted = address is not None
+        while True:
+            target = address or self._routes.get(service, self.address)
+            method = self._callable(target, "unary_unary", path, response)
+            try:
+                answer = method(request, timeout=timeout, metadata=(*self._metadata, *metadata))
+                result: M = answer if self._blocking else await answer
+                return result
+            except grpc.RpcError as error:
+                await self._reroute(service, target, error, rerouted)
+                rerouted = True
+
+    async def stream(self, request: Message, response: type[M]) -> AsyncIterator[M]:
+        """One server stream."""
+        service, path = _RPCS[request.DESCRIPTOR.full_name]
+        rerouted = False
+        while True:
+            target = self._routes.get(service, self.address)
+            method = self._callable(target, "unary_stream", path, response)
+            call = method(request, metadata=self._metadata)
+            try:
+                if self._blocking:
+                    for message in call:
+                        yield message
+                else:
+                    async for message in call:
+                        yield message
+                return
+            except grpc.RpcError as error:
+                await self._reroute(service, target, error, rerouted)
+                rerouted = True
+            finally:
+                call.cancel()
+
+    def register(self) -> Any:
+        """Open a `Register` stream."""
+        _, path = _RPCS[registry_pb2.RegisterRequest.DESCRIPTOR.full_name]
+        method = self._callable(self.address, "stream_stream", path, registry_pb2.RegisterResponse)
+        return method(metadata=self._metadata)
+
+    async def members(self) -> list[registry_pb2.Member]:
+        request = registry_pb2.ListMembersRequest()
+        listed = await self.call(request, registry_pb2.ListMembersResponse, timeout=5)
+        return list(listed.members)
+
+    async def settle(self, revision: int, *, drain_instance: str = "") -> list[str]:
+        """Wait until every executor and router has a revision; return those that did not say so."""
+        lagging = []
+        for member in await self.members():
+            try:
+                if "executor" in member.services:
+                    await self.call(
+                        executor_pb2.AwaitRevisionRequest(
+                            revision=revision, drain_instance=drain_instance
+                        ),
+                        executor_pb2.AwaitRevisionResponse,
+                        address=member.address,
+                    )
+                if "router" in member.services and not drain_instance:
+                    await self.call(
+                        router_pb2.AwaitIndexRequest(revision=revision),
+                        router_pb2.AwaitIndexResponse,
+                        address=member.address,
+                    )
+            except ReachError:
+                lagging.append(member.address)
+        return lagging
+
+    async def _reroute(self, service: str, target: str, error: Any, rerouted: bool) -> None:
+        """Return if the request never ran and now has a better route; else raise its error."""
+        absent = error.code() is grpc.StatusCode.UNIMPLEMENTED
+        if service == "registry" or rerouted or not absent:
+            if error.code() is grpc.StatusCode.UNAVAILABLE:
+                self._routes.pop(service, None)
+            raise from_status(error, target) from None
+        serving = [each.address for each in await self.members() if service in each.services]
+        if not serving:
+            raise ReachError(
+                Reason.UNAVAILABLE,
+                f"No {service} is running. Start one with `reach serve {service}`.",
+            )
+        # A member that was killed stays listed until its lease ends, so prefer the newest.
+        self._routes[service] = serving[-1]
+
+    def _callable(self, address: str, shape: str, path: str, response: type[Message]) -> Any:
+        if (found := self._callables.get((address, path))) is None:
+            if address not in self._channels:
+                connect = grpc.insecure_channel if self._blocking else grpc.aio.insecure_channel
+                self._channels[address] = connect(address, CHANNEL_OPTIONS)
+            found = self._callables[address, path] = getattr(self._channels[address], shape)(
+                path,
+                request_serializer=lambda message: message.SerializeToString(),
+                response_deserializer=response.FromString,
+            )
+        return found
+
+
+def finish(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that uses only a blocking `Connection`."""
+    try:
+        coroutine.send(None)
+    except StopIteration as stop:
+        result: T = stop.value
+        return result
+    coroutine.close()
+    raise RuntimeError("A blocking client's operation waited on an event loop.")

@@ -1,0 +1,148 @@
+"""Resource files: YAML or JSON, several documents to a file, and errors by file and line."""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from agent_reach.errors import ReachError, Reason
+from agent_reach.jsontext import MAX_DEPTH
+from agent_reach.yamltext import BadText, parse_yaml
+
+MAX_FILE_BYTES = 64 * 1024 * 1024
+_JSON_SUFFIXES = {".json", ".jsonl"}
+_SUFFIXES = {".yaml", ".yml"} | _JSON_SUFFIXES
+_WITHOUT_ENVIRONMENT = {"principal"}
+_SPACE = re.compile(r"\s*")
+
+
+@dataclass(slots=True)
+class Document:
+    value: Any
+    file: Path
+    # By JSON pointer from the top of what was parsed; a document in a list has a `prefix` there.
+    lines: dict[str, int]
+    prefix: str = ""
+    json_text: str = ""
+
+    def place(self, path: str) -> str:
+        """`file:line` of a field, or of the nearest thing around it that was written."""
+        lines = self.lines
+        if self.json_text:
+            try:  # JSON reads as YAML too, which knows lines, but too slowly to do it unasked.
+                found = next(parse_yaml(self.json_text))[1]
+                lines = {key: line + self.lines[""] - 1 for key, line in found.items()}
+            except BadText:
+                pass
+        path = self.prefix + path
+        while path not in lines:
+            path = path.rpartition("/")[0]
+        return f"{self.file}:{lines[path]}"
+
+
+def read_documents(paths: Iterable[str | os.PathLike[str]], *, env: str = "") -> list[Document]:
+    """The documents of files and folders. `env` is filled in where a document has none."""
+    documents = [each for path in paths for file in _files(Path(path)) for each in parse_file(file)]
+    for document in documents:
+        fields = document.value
+        if not (env and isinstance(fields, dict)) or fields.get("env"):
+            continue
+        if str(fields.get("kind")).lower() not in _WITHOUT_ENVIRONMENT:
+            fields["env"] = env
+    return documents
+
+
+def locate(error: ReachError, documents: Sequence[Document]) -> ReachError:
+    """Reword violations such as `/3/probe/expect` by the file and line that they point at."""
+    lines = []
+    for violation in error.violations[:20]:
+        position, _, field = violation.path.removeprefix("/").partition("/")
+        document = documents[int(position)]
+        subject = f"{field.replace('/', '.')}: " if field else ""
+        lines.append(f"{document.place(field and f'/{field}')}: {subject}{violation.message}")
+    return ReachError(error.reason, "\n".join(lines) or error.message, violations=error.violations)
+
+
+def read_text(file: Path) -> str:
+    try:
+        with file.open("rb") as stream:
+            data = stream.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            raise _bad(f"{file} is larger than {MAX_FILE_BYTES >> 20} MiB. Split it.")
+        return data.decode("utf-8-sig")
+    except OSError as error:
+        raise _bad(f"Cannot read {file}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise _bad(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def parse_file(file: Path) -> list[Document]:
+    text = read_text(file)
+    try:
+        if file.suffix.lower() in _JSON_SUFFIXES:
+            wholes = list(_parse_json(text, file))
+        else:
+            wholes = [Document(value, file, lines) for value, lines in parse_yaml(text)]
+    except BadText as error:
+        raise _bad(f"{file}:{error.line}: {error}") from None
+    documents = []
+    for whole in wholes:
+        if isinstance(whole.value, list):
+            documents += [
+                Document(value, file, whole.lines, f"/{position}", whole.json_text)
+                for position, value in enumerate(whole.value)
+            ]
+        elif whole.value is not None:
+            documents.append(whole)
+    return documents
+
+
+def _files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    found = [
+        file
+        for file in sorted(path.rglob("*"))
+        if file.suffix.lower() in _SUFFIXES
+        and not any(part.startswith(".") for part in file.relative_to(path).parts)
+    ]
+    if not found:
+        raise _bad(f"{path} holds no .yaml or .json file.")
+    return found
+
+
+def _parse_json(text: str, file: Path) -> Iterator[Document]:
+    decoder = json.JSONDecoder(object_pairs_hook=_unique, parse_constant=_not_a_number)
+    line, start, end = 1, 0, 0
+    while (space := _SPACE.match(text, end)) and space.end() < len(text):
+        line += text.count("\n", start, space.end())
+        start = space.end()
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            raise BadText(error.lineno, f"not valid JSON: {error.msg}") from None
+        except ValueError as error:
+            raise BadText(line, str(error)) from None
+        except RecursionError:
+            raise BadText(line, f"nested deeper than {MAX_DEPTH} levels") from None
+        yield Document(value, file, {"": line}, json_text=text[start:end])
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in fields:
+            raise ValueError(f"{key!r} appears twice in one object")
+        fields[key] = value
+    return fields
+
+
+def _not_a_number(word: str) -> None:
+    raise ValueError(f"not valid JSON: {word} is not a number")
+
+
+def _bad(message: str) -> ReachError:
+    return ReachError(Reason.INVALID_RESOURCE, message)

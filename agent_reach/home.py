@@ -1,0 +1,60 @@
+"""The state folder, where `reach up` leaves its addresses and keys for later commands."""
+
+import json
+import os
+from pathlib import Path
+
+from agent_reach.errors import ReachError, Reason
+
+FORMAT = 1
+
+
+class Home:
+    def __init__(self, path: Path | str | None = None) -> None:
+        chosen = path or os.environ.get("REACH_HOME") or "~/.agent-reach"
+        self.path = Path(chosen).expanduser().absolute()
+
+    def create(self) -> None:
+        """Make the folder, open to its owner alone, and check that its format is known."""
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.path.chmod(0o700)
+            stamp = self.read("format")
+            if stamp is None:
+                self.write("format", str(FORMAT))
+        except OSError as error:
+            raise ReachError(
+                Reason.UNAVAILABLE,
+                f"Cannot use {self.path} as the state folder ({error.strerror}). Set REACH_HOME.",
+            ) from None
+        if stamp not in (None, str(FORMAT)):
+            raise ReachError(
+                Reason.CONFLICT,
+                f"{self.path} has format {stamp}, and this release reads {FORMAT}. Upgrade Reach.",
+            )
+
+    def read(self, name: str) -> str | None:
+        try:
+            return (self.path / name).read_text(encoding="utf-8").strip()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def write(self, name: str, text: str) -> None:
+        """Replace a file in one step, so that neither a reader nor a crash sees half of it."""
+        draft = self.path / f".{name}.{os.getpid()}"
+        with open(draft, "w", encoding="utf-8", opener=_owner_only) as file:
+            file.write(text + "\n")
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(self.path / name)
+
+    def addresses(self) -> dict[str, str]:
+        """`grpc` and `http` of the server that last started here."""
+        return dict(json.loads(self.read("addresses.json") or "{}"))
+
+    def save_addresses(self, **addresses: str) -> None:
+        self.write("addresses.json", json.dumps(addresses))
+
+
+def _owner_only(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)

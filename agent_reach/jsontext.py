@@ -1,0 +1,44 @@
+"""JSON with limits. msgspec keeps big integers exact, which orjson and `Struct` do not."""
+
+from typing import Any
+
+import msgspec
+
+MAX_DEPTH = 64
+
+encode = msgspec.json.Encoder().encode
+canonical = msgspec.json.Encoder(order="sorted").encode
+_decode = msgspec.json.Decoder().decode
+
+
+def decode(text: str | bytes) -> Any:
+    """Parse JSON from outside, or raise ValueError with the cause."""
+    try:
+        value = _decode(text)
+        # Counting brackets is far cheaper than walking, and clears nearly every document.
+        brackets = (
+            text.count("{") + text.count("[")
+            if isinstance(text, str)
+            else text.count(b"{") + text.count(b"[")
+        )
+        if brackets <= MAX_DEPTH or not too_deep(value):
+            return value
+    except RecursionError:
+        pass
+    except msgspec.DecodeError as error:
+        raise ValueError(str(error)) from None
+    raise ValueError(f"JSON is nested deeper than {MAX_DEPTH} levels")
+
+
+def too_deep(value: Any, limit: int = MAX_DEPTH) -> bool:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(limit):
+        if not level:
+            break
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if type(parent) is dict else parent)
+            if type(child) is dict or type(child) is list
+        ]
+    return bool(level)

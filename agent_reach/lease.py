@@ -1,0 +1,122 @@
+"""Holding a lease in the registry, for providers and for Reach's own services."""
+
+import asyncio
+import logging
+import random
+from contextlib import suppress
+from typing import Any
+
+import grpc
+
+from agent_reach.connection import Connection
+from agent_reach.durations import to_seconds
+from agent_reach.errors import ReachError, Reason
+from agent_reach.status import from_status
+from agent_reach.v1.registry_pb2 import RegisterRequest, RegisterResponse
+
+log = logging.getLogger("agent_reach")
+
+_PASSING = {Reason.UNAVAILABLE, Reason.TIMEOUT, Reason.LEASE_EXPIRED}
+_REGISTER_TIMEOUT = 60.0
+_HEARTBEAT_TIMEOUT = 5.0
+
+
+class Lease:
+    """Registers, renews, and registers again after any outage, until it is withdrawn."""
+
+    def __init__(self, connection: Connection, registration: RegisterRequest) -> None:
+        self._connection = connection
+        self._registration = registration
+        self._leaving = asyncio.Event()
+        self._stream: Any = None
+        self._heartbeat = 0.0
+        self._keeper: asyncio.Task[int | None] | None = None
+
+    async def acquire(self, patience: float) -> int:
+        """Register and return the revision. Waits `patience` seconds for an absent registry."""
+        give_up = asyncio.get_running_loop().time() + patience
+        while True:
+            try:
+                revision = await self._register()
+                break
+            except ReachError as error:
+                if error.reason not in _PASSING or asyncio.get_running_loop().time() >= give_up:
+                    raise
+                await asyncio.sleep(0.2)
+        self._keeper = asyncio.create_task(self._keep())
+        return revision
+
+    def keep_trying(self) -> None:
+        """Register in the background, whenever the registry can be reached."""
+        self._keeper = asyncio.create_task(self._keep())
+
+    async def withdraw(self) -> int | None:
+        """End the lease and return the revision; None if the registry could not be told."""
+        self._leaving.set()
+        try:
+            if self._keeper is None:
+                return None
+            return await asyncio.wait_for(self._keeper, _HEARTBEAT_TIMEOUT)
+        except TimeoutError:
+            return None
+        finally:
+            self._hang_up()
+
+    async def _keep(self) -> int | None:
+        complaint = ""
+        while True:
+            leaving = self._leaving.is_set()
+            try:
+                if self._stream is None:
+                    await self._register()
+                    if complaint:
+                        log.warning("Registered with Reach again.")
+                    complaint = ""
+                await self._rest(self._heartbeat)
+                if self._leaving.is_set():
+                    return (await self._exchange(RegisterRequest(withdraw=True))).revision
+                await self._exchange(RegisterRequest())
+            except ReachError as error:
+                if leaving:
+                    return None
+                if error.reason != complaint:
+                    log.warning("Cannot renew the lease, and will keep trying: %s", error.message)
+                complaint = error.reason
+                # Jitter spreads the return of many providers; a refusal is in no hurry.
+                await self._rest(random.uniform(0.1, 1) * (1 if error.reason in _PASSING else 10))
+
+    async def _register(self) -> int:
+        self._stream = self._connection.register()
+        response = await self._exchange(self._registration, _REGISTER_TIMEOUT)
+        self._heartbeat = to_seconds(response.heartbeat)
+        return response.revision
+
+    async def _exchange(
+        self, request: RegisterRequest, timeout: float = _HEARTBEAT_TIMEOUT
+    ) -> RegisterResponse:
+        response = None
+        try:
+            async with asyncio.timeout(timeout):
+                # A stream that has ended refuses the write; the read then says why it ended.
+                with suppress(asyncio.InvalidStateError, grpc.aio.AioRpcError):
+                    await self._stream.write(request)
+                response = await self._stream.read()
+        except grpc.aio.AioRpcError as error:
+            raise from_status(error, self._connection.address) from None
+        except TimeoutError:
+            pass
+        finally:
+            if not isinstance(response, RegisterResponse):
+                self._hang_up()
+        if not isinstance(response, RegisterResponse):
+            raise ReachError(Reason.UNAVAILABLE, "The registry stopped answering.")
+        return response
+
+    def _hang_up(self) -> None:
+        if self._stream is not None:
+            self._stream.cancel()
+            self._stream = None
+
+    async def _rest(self, seconds: float) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._leaving.wait(), seconds)

@@ -1,0 +1,23 @@
+"""What operators and providers write: cards and the other kinds, with their rules and defaults."""
+
+from agent_reach.resources.base import Model, Resource
+from agent_reach.resources.capability import Capability, Effect, Entrypoint, Idempotency
+from agent_reach.resources.credential import Credential
+from agent_reach.resources.parsing import KINDS, load_cards, parse_card, parse_resource
+from agent_reach.resources.principal import Principal, Role
+
+__all__ = [
+    "KINDS",
+    "Capability",
+    "Credential",
+    "Effect",
+    "Entrypoint",
+    "Idempotency",
+    "Model",
+    "Principal",
+    "Resource",
+    "Role",
+    "load_cards",
+    "parse_card",
+    "parse_resource",
+]

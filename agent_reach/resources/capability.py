@@ -1,0 +1,120 @@
+"""The card. `proto/agent_reach/v1/capability.proto` is its twin, and documents each field."""
+
+from typing import Annotated, Any, Self
+from zoneinfo import ZoneInfo
+
+from pydantic import Field, StringConstraints, field_validator, model_validator
+
+from agent_reach.messages import from_plain
+from agent_reach.resources.base import Choice, Model, Name, Resource, Seconds, exactly_one, matching
+from agent_reach.resources.http import Http
+from agent_reach.v1 import capability_pb2
+
+Version = Annotated[
+    str,
+    matching(r"(0|[1-9]\d{0,8})(\.(0|[1-9]\d{0,8})){2}", "write MAJOR.MINOR.PATCH, like 1.2.0"),
+]
+Sentence = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=8000)]
+Wait = Annotated[Seconds, Field(le=600)]
+
+TRANSPORTS = ("http",)
+
+
+class Effect(Choice):
+    READ = "read"
+    WRITE = "write"
+    DESTRUCTIVE = "destructive"
+
+
+class Idempotency(Choice):
+    NONE = "none"
+    NATURAL = "natural"
+    HEADER = "header"
+
+
+class Entrypoint(Model):
+    id: Name | None = None
+    http: Http | None = None
+    credential: Name | None = None
+    timeout: Wait | None = None
+    idempotency: Idempotency = Idempotency.NONE
+
+    @model_validator(mode="after")
+    def _has_one_transport(self) -> Self:
+        exactly_one(self, *TRANSPORTS)
+        return self
+
+
+class Freshness(Model):
+    field: str
+    max_age: Seconds
+    timezone: str = ""
+
+    @field_validator("timezone")
+    @classmethod
+    def _is_known(cls, zone: str) -> str:
+        try:
+            return zone and ZoneInfo(zone).key
+        except (KeyError, ValueError, OSError):
+            raise ValueError(f"{zone!r} is not a time zone; write it like Asia/Shanghai") from None
+
+
+class ResultShape(Model):
+    select: str = ""
+    note: str = ""
+
+
+class BusinessProbe(Model):
+    every: Annotated[Seconds, Field(ge=1)] = 30.0
+    arguments: dict[str, Any] = {}
+    expect: str = ""
+
+
+class Retry(Model):
+    retries: Annotated[int, Field(ge=0, le=10)] = 3
+
+
+class Capability(Resource):
+    name: Name
+    display_name: str = ""
+    version: Version = "1.0.0"
+    env: Name
+    owner: str = ""
+    description: Sentence
+    examples: Annotated[list[Sentence], Field(max_length=200)] = []
+    not_for: Annotated[list[Sentence], Field(max_length=50)] = []
+    effect: Effect
+    input_schema: dict[str, Any] | None = None
+    output_schema: dict[str, Any] | None = None
+    entrypoints: Annotated[list[Entrypoint], Field(min_length=1, max_length=16)]
+    freshness: Freshness | None = None
+    result: ResultShape | None = None
+    probe: BusinessProbe | None = None
+    retry: Retry | None = None
+    deadline: Wait | None = None
+    latency_sla: Seconds | None = None
+    cost: Annotated[float, Field(ge=0)] = 1.0
+    fallback_message: str = ""
+
+    @property
+    def major(self) -> int:
+        return int(self.version.partition(".")[0])
+
+    @property
+    def entrypoint_ids(self) -> list[str]:
+        return [
+            entrypoint.id or (f"fallback-{position}" if position else "primary")
+            for position, entrypoint in enumerate(self.entrypoints)
+        ]
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        ids = self.entrypoint_ids
+        if repeated := {each for each in ids if ids.count(each) > 1}:
+            raise ValueError(f"two entrypoints have the id {min(repeated)!r}")
+        if self.probe and self.effect is not Effect.READ:
+            raise ValueError("a probe would apply this write for real; remove `probe`")
+        return self
+
+    def to_proto(self) -> capability_pb2.Capability:
+        return from_plain(capability_pb2.Capability(), Model.document(self))

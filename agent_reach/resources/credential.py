@@ -1,0 +1,107 @@
+"""A reference to a secret, and the only places that the secret may go."""
+
+from typing import Annotated, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, model_validator
+
+from agent_reach.resources.base import (
+    HeaderName,
+    Model,
+    Name,
+    Pattern,
+    Resource,
+    exactly_one,
+    matching,
+)
+
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+
+ExecutorPath = Annotated[
+    str, matching(r"/[^\x00]+", "give an absolute path on the executor's machine")
+]
+
+
+def origin_of(url: str) -> str:
+    """`scheme://host:port` in one spelling, or ValueError."""
+    parts = urlsplit(url)
+    if "@" in parts.netloc:
+        raise ValueError("a URL cannot hold a user or password; use a Credential")
+    port = parts.port or _DEFAULT_PORTS.get(parts.scheme)
+    host = parts.hostname
+    if not (parts.scheme and host and port) or set(host) & set(" \\%*{}"):
+        raise ValueError(f"{url[:80]!r} does not start like https://host or http://host:port")
+    return f"{parts.scheme}://{f'[{host}]' if ':' in host else host}:{port}"
+
+
+def _bare_origin(url: str) -> str:
+    origin = origin_of(url)
+    if urlsplit(url).path.strip("/"):
+        raise ValueError(f"an origin has no path; write {origin}")
+    return origin
+
+
+class Secret(Model):
+    """Where the executor reads a secret."""
+
+    env: Annotated[str, matching(r"[A-Za-z_]\w*", "give a variable's name")] | None = None
+    file: ExecutorPath | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_a_reference(cls, value: object) -> object:
+        if not isinstance(value, dict | Secret):
+            raise ValueError("never write the secret itself; write {env: NAME} or {file: PATH}")
+        return value
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        exactly_one(self, "env", "file")
+        return self
+
+
+class HeaderSecret(Secret):
+    name: HeaderName
+    prefix: Annotated[str, matching(r"[\x20-\x7e]*", "use printable ASCII")] = ""
+
+
+class QuerySecret(Secret):
+    name: Annotated[str, Field(min_length=1)]
+
+
+class Basic(Model):
+    username: Annotated[str, matching(r"[^:]*", "a user name cannot hold `:`")]
+    password: Secret
+
+
+class Tls(Model):
+    """PEM files: a private CA to trust, and a client certificate to present."""
+
+    ca: ExecutorPath | None = None
+    certificate: ExecutorPath | None = None
+    key: ExecutorPath | None = None
+
+    @model_validator(mode="after")
+    def _key_has_its_certificate(self) -> Self:
+        if self.key and not self.certificate:
+            raise ValueError("`key` needs `certificate`")
+        return self
+
+
+class Credential(Resource):
+    name: Name
+    env: Name
+    bearer: Secret | None = None
+    header: HeaderSecret | None = None
+    query: QuerySecret | None = None
+    basic: Basic | None = None
+    tls: Tls | None = None
+    origins: Annotated[list[Annotated[str, AfterValidator(_bare_origin)]], Field(min_length=1)]
+    cards: Annotated[list[Pattern], Field(min_length=1)]
+
+    @model_validator(mode="after")
+    def _has_one_scheme(self) -> Self:
+        schemes = ("bearer", "header", "query", "basic")
+        if self.tls is None or any(getattr(self, scheme) for scheme in schemes):
+            exactly_one(self, *schemes)
+        return self

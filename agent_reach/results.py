@@ -1,0 +1,181 @@
+"""What a call and a search return: one shape over gRPC, the SDK, `--json` and HTTP."""
+
+from enum import StrEnum
+from typing import Any
+
+import msgspec
+
+from agent_reach import jsontext
+from agent_reach.durations import set_seconds, to_seconds
+from agent_reach.errors import ReachError, Violation
+from agent_reach.messages import to_plain
+from agent_reach.v1 import call_pb2, router_pb2
+
+
+class Outcome(StrEnum):
+    OK = "OK"
+    FAILED = "FAILED"  # for a write: surely not applied
+    UNKNOWN = "UNKNOWN"  # the write may have been applied
+    PENDING = "PENDING"  # parked; follow it by its call id
+
+
+class Delivery(StrEnum):
+    NOT_SENT = "NOT_SENT"  # another attempt is harmless
+    ANSWERED = "ANSWERED"  # the answer decides
+    MAYBE_SENT = "MAYBE_SENT"  # repeat only if idempotent
+
+
+_OUTCOMES = {each: call_pb2.Outcome.Value(f"OUTCOME_{each}") for each in Outcome}
+_DELIVERIES = {each: call_pb2.Delivery.Value(f"DELIVERY_{each}") for each in Delivery}
+_OUTCOME_OF = {number: each for each, number in _OUTCOMES.items()}
+_DELIVERY_OF = {number: each for each, number in _DELIVERIES.items()}
+
+
+class Attempt(msgspec.Struct):
+    entrypoint: str
+    delivery: Delivery
+    status: int = 0
+    reason: str = ""
+    message: str = ""
+    duration_ms: float = 0.0
+
+
+class Failure(msgspec.Struct):
+    reason: str
+    message: str
+    violations: list[Violation] = []
+    retry_after: float | None = None
+    alternatives: list[str] = []
+    status: int = 0
+    fallback_message: str = ""
+
+    @classmethod
+    def of(cls, error: ReachError) -> "Failure":
+        return cls(
+            error.reason, error.message, error.violations, error.retry_after, error.alternatives
+        )
+
+
+class Result(msgspec.Struct):
+    outcome: Outcome
+    data: Any = None
+    error: Failure | None = None
+    note: str = ""
+    call_id: str = ""
+    trace_id: str = ""
+    entrypoint: str = ""
+    env: str = ""
+    version: str = ""
+    used_fallback: bool = False
+    cached: bool = False
+    replayed: bool = False
+    as_of: str = ""
+    warnings: list[str] = []
+    attempts: list[Attempt] = []
+
+    @property
+    def ok(self) -> bool:
+        return self.outcome is Outcome.OK
+
+    def fill(self, message: call_pb2.Result) -> None:
+        """Write into a protobuf message. Spelled out, because every call passes here."""
+        message.outcome = _OUTCOMES[self.outcome]
+        message.call_id = self.call_id
+        message.trace_id = self.trace_id
+        message.env = self.env
+        message.version = self.version
+        message.entrypoint = self.entrypoint
+        if self.outcome is Outcome.OK:
+            message.data = jsontext.encode(self.data).decode()
+            message.as_of = self.as_of
+        if self.note:
+            message.note = self.note
+        if self.used_fallback or self.cached or self.replayed:
+            message.used_fallback = self.used_fallback
+            message.cached = self.cached
+            message.replayed = self.replayed
+        if self.warnings:
+            message.warnings.extend(self.warnings)
+        for each in self.attempts:
+            message.attempts.add(
+                entrypoint=each.entrypoint,
+                delivery=_DELIVERIES[each.delivery],
+                status=each.status,
+                reason=each.reason,
+                message=each.message,
+                duration_ms=each.duration_ms,
+            )
+        if self.error:
+            fields = msgspec.to_builtins(self.error)
+            retry_after = fields.pop("retry_after")
+            message.error.CopyFrom(call_pb2.Failure(**fields))
+            if retry_after is not None:
+                set_seconds(message.error.retry_after, retry_after)
+
+    @classmethod
+    def from_proto(cls, message: call_pb2.Result) -> "Result":
+        error = None
+        if message.HasField("error"):
+            waits = message.error.HasField("retry_after")
+            retry_after = to_seconds(message.error.retry_after) if waits else None
+            error = msgspec.convert(to_plain(message.error) | {"retry_after": retry_after}, Failure)
+        return cls(
+            _OUTCOME_OF[message.outcome],
+            msgspec.json.decode(message.data) if message.data else None,
+            error,
+            message.note,
+            message.call_id,
+            message.trace_id,
+            message.entrypoint,
+            message.env,
+            message.version,
+            message.used_fallback,
+            message.cached,
+            message.replayed,
+            message.as_of,
+            list(message.warnings),
+            [
+                Attempt(
+                    each.entrypoint,
+                    _DELIVERY_OF[each.delivery],
+                    each.status,
+                    each.reason,
+                    each.message,
+                    each.duration_ms,
+                )
+                for each in message.attempts
+            ],
+        )
+
+
+class Candidate(msgspec.Struct):
+    name: str
+    score: float
+    usable: bool
+    blocked_by: str | None
+    blocked_because: str
+    display_name: str
+    description: str
+    version: str
+    effect: str
+    input_schema: dict[str, Any] | None
+    health: str
+    cost: float
+
+
+class Found(msgspec.Struct):
+    match: str | None
+    fit: str  # MATCH, SHORTLIST or NOTHING
+    message: str
+    confidence: float
+    router: str
+    env: str
+    candidates: list[Candidate]
+
+    @classmethod
+    def from_proto(cls, message: router_pb2.RouteResponse) -> "Found":
+        found = msgspec.convert(to_plain(message), cls)
+        found.match = found.match or None
+        for candidate in found.candidates:
+            candidate.blocked_by = candidate.blocked_by or None
+        return found

@@ -1,0 +1,63 @@
+"""`ReachError` to a gRPC status and back: the only place that translates."""
+
+import grpc
+from google.rpc import error_details_pb2, status_pb2
+
+from agent_reach.errors import ReachError, Reason, Violation, shorten
+
+_DETAILS = "grpc-status-details-bin"
+# gRPC refuses metadata past 8 KB, and the message travels in it twice, once percent-encoded.
+_MESSAGE_CHARACTERS = 400
+_VIOLATION_BYTES = 2500
+
+_CODES: dict[str, grpc.StatusCode] = {
+    Reason.UNAUTHENTICATED: grpc.StatusCode.UNAUTHENTICATED,
+    Reason.PERMISSION_DENIED: grpc.StatusCode.PERMISSION_DENIED,
+    Reason.NOT_FOUND: grpc.StatusCode.NOT_FOUND,
+    Reason.ENV_REQUIRED: grpc.StatusCode.INVALID_ARGUMENT,
+    Reason.INVALID_REQUEST: grpc.StatusCode.INVALID_ARGUMENT,
+    Reason.INVALID_RESOURCE: grpc.StatusCode.INVALID_ARGUMENT,
+    Reason.LEASE_EXPIRED: grpc.StatusCode.ABORTED,
+    Reason.UNAVAILABLE: grpc.StatusCode.UNAVAILABLE,
+    Reason.TIMEOUT: grpc.StatusCode.DEADLINE_EXCEEDED,
+    Reason.INTERNAL: grpc.StatusCode.INTERNAL,
+}
+
+
+def to_status(error: ReachError) -> tuple[grpc.StatusCode, str, tuple[tuple[str, bytes]]]:
+    """The arguments of `context.abort`."""
+    code = _CODES.get(error.reason, grpc.StatusCode.FAILED_PRECONDITION)
+    message = shorten(error.message, _MESSAGE_CHARACTERS)
+    status = status_pb2.Status(code=code.value[0], message=message)
+    status.details.add().Pack(error_details_pb2.ErrorInfo(reason=error.reason, domain="reach"))
+    fields = error_details_pb2.BadRequest()
+    for violation in error.violations:
+        if fields.ByteSize() > _VIOLATION_BYTES - 500:
+            break
+        fields.field_violations.add(
+            field=shorten(violation.path), description=shorten(violation.message, 300)
+        )
+    if error.violations:
+        status.details.add().Pack(fields)
+    return code, message, ((_DETAILS, status.SerializeToString()),)
+
+
+def from_status(error: "grpc.Call | grpc.aio.AioRpcError", address: str) -> ReachError:
+    packed = [value for key, value in error.trailing_metadata() or () if key == _DETAILS]
+    if packed:
+        info, fields = error_details_pb2.ErrorInfo(), error_details_pb2.BadRequest()
+        status = status_pb2.Status.FromString(packed[0])
+        for detail in status.details:
+            detail.Unpack(info)
+            detail.Unpack(fields)
+        violations = [Violation(each.field, each.description) for each in fields.field_violations]
+        return ReachError(info.reason, status.message, violations=violations)
+    if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
+        return ReachError(Reason.TIMEOUT, f"Reach at {address} did not answer in time.")
+    if error.code() is grpc.StatusCode.RESOURCE_EXHAUSTED:
+        return ReachError(Reason.INVALID_REQUEST, f"The request is too large: {error.details()}")
+    cause = (error.details() or error.code().name).rpartition(": ")[2]
+    return ReachError(
+        Reason.UNAVAILABLE,
+        f"Cannot reach Reach at {address} ({cause}). Start it with `reach up`, or set REACH_URL.",
+    )

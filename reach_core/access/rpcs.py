@@ -1,0 +1,50 @@
+"""Which roles may use which RPC. Each `service.py` checks, because the edge calls in process."""
+
+from agent_reach.errors import ReachError, Reason
+from agent_reach.resources import Role
+from reach_core.access.caller import Caller
+
+ANYONE = frozenset(Role)
+ADMINS = frozenset({Role.ADMIN})
+OPERATORS = ADMINS | {Role.OPERATOR}
+AGENTS = OPERATORS | {Role.AGENT}
+PROVIDERS = ADMINS | {Role.PROVIDER}
+SERVICES = frozenset({Role.SERVICE})
+
+RPC_ROLES: dict[str, frozenset[Role]] = {
+    # Registry
+    "Apply": OPERATORS,
+    "Get": OPERATORS,
+    "List": OPERATORS,
+    "Delete": OPERATORS,
+    "CreateApiKey": ADMINS,
+    "Register": PROVIDERS | SERVICES,
+    "Watch": OPERATORS | SERVICES,
+    "CheckRevision": OPERATORS | SERVICES,
+    "ListMembers": ANYONE,
+    "ReportHealth": SERVICES,
+    # Router
+    "Route": AGENTS,
+    "AwaitIndex": ANYONE,
+    # Executor
+    "Invoke": AGENTS,
+    "Probe": SERVICES,
+    "AwaitRevision": ANYONE,
+    # Prober
+    "GetHealth": AGENTS | PROVIDERS,
+    "ListHealth": AGENTS | PROVIDERS,
+    "WatchHealth": AGENTS | PROVIDERS,
+}
+
+
+def require(caller: Caller, rpc: str) -> None:
+    require_role(caller, RPC_ROLES[rpc], rpc)
+
+
+def require_role(caller: Caller, roles: frozenset[Role], action: str) -> None:
+    if caller.roles.isdisjoint(roles):
+        raise ReachError(
+            Reason.PERMISSION_DENIED,
+            f"{action} needs the role {' or '.join(sorted(roles))}, "
+            f"which {caller.principal!r} does not have.",
+        )

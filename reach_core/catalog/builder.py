@@ -1,0 +1,184 @@
+"""Records in, `Catalog` out. A change recompiles only what it touches and shares the rest."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+import msgspec
+import structlog
+
+from agent_reach.errors import ReachError, shorten
+from agent_reach.resources import Credential, Principal, parse_resource
+from reach_core.access.caller import Caller
+from reach_core.catalog.card import Card, load_card
+from reach_core.catalog.health import Verdict
+from reach_core.catalog.model import Binding, Catalog, Entry, Listing, Target
+from reach_core.catalog.records import ApiKey, Key, Kind, Member, Stored, decode_stored
+from reach_core.patterns import Patterns
+
+log = structlog.get_logger()
+T = TypeVar("T")
+
+_UNREADABLE = (ReachError, ValueError, msgspec.MsgspecError)
+
+
+@dataclass(slots=True)
+class _Major:
+    """The records behind one `Entry`."""
+
+    card: Card | None = None
+    dynamic: bool = False
+    quarantined: str = ""
+    instances: dict[str, Card] = field(default_factory=dict)
+
+
+class CatalogBuilder:
+    """A record that cannot be understood in full counts for nothing, and harms no other."""
+
+    def __init__(self) -> None:
+        self.catalog = Catalog()
+        self._majors: dict[tuple[str, str, str], dict[int, _Major]] = defaultdict(dict)
+
+    def apply(self, revision: int, records: Mapping[str, str]) -> Catalog:
+        """`records` maps keys to their new JSON, which is empty for a record that is gone."""
+        draft = _Draft(self.catalog)
+        touched = set()
+        for text_key, text in records.items():
+            key = Key.parse(text_key)
+            match key.kind:
+                case Kind.CAPABILITY | Kind.INSTANCE:
+                    touched.add(self._note_card(key, text))
+                case Kind.CREDENTIAL:
+                    draft.set_scoped(key, "credentials", key.name, _read(key, text, _binding))
+                case Kind.PRINCIPAL:
+                    draft.set("principals", (key.workspace, key.name), _read(key, text, _caller))
+                case Kind.API_KEY:
+                    draft.set("api_keys", key.name, _read(key, text, _api_key))
+                case Kind.VERDICT:
+                    draft.set("verdicts", text_key, _read(key, text, _verdict))
+                case Kind.MEMBER:
+                    draft.set("members", key.name, _read(key, text, _member))
+        for place in touched:
+            workspace, env, name = place
+            key = Key(workspace, env, Kind.CAPABILITY, name)
+            draft.set_scoped(key, "listings", name, self._listing(key, self._majors[place]))
+            if not self._majors[place]:
+                del self._majors[place]
+        self.catalog = draft.finish(revision)
+        return self.catalog
+
+    def _note_card(self, key: Key, text: str) -> tuple[str, str, str]:
+        reference, _, instance = key.name.partition("/")
+        name, _, number = reference.partition("@")
+        place = key.workspace, key.env, name
+        major = self._majors[place].setdefault(int(number), _Major())
+        card, dynamic, fault = None, False, ""
+        try:
+            if text:
+                stored = decode_stored(text)
+                card, dynamic = load_card(bytes(stored.spec)), stored.dynamic
+        except _UNREADABLE as error:
+            fault = shorten(str(error))
+            log.warning("quarantined", key=str(key), fault=fault)
+        if instance:
+            _set(major.instances, instance, card)
+        else:
+            major.card, major.dynamic, major.quarantined = card, dynamic, fault
+        if not (major.card or major.quarantined or major.instances):
+            del self._majors[place][int(number)]
+        return place
+
+    def _listing(self, key: Key, majors: Mapping[int, _Major]) -> Listing | None:
+        entries = {
+            number: _entry(key, number, major)
+            for number, major in sorted(majors.items())
+            if major.card or major.quarantined
+        }
+        return Listing(entries, entries[min(entries)]) if entries else None
+
+
+def _entry(key: Key, number: int, major: _Major) -> Entry:
+    if major.card is None:
+        return Entry(key.name, number, None, quarantined=major.quarantined)
+    served = dict(sorted(major.instances.items())) if major.dynamic else {"": major.card}
+    targets = []
+    for instance, card in served.items():
+        for endpoint in card.endpoints:
+            target_id = f"{endpoint.id}@{instance}" if instance else endpoint.id
+            verdict = Key(key.workspace, key.env, Kind.VERDICT, f"{card.reference}/{target_id}")
+            targets.append(Target(str(verdict), target_id, key.workspace, card, endpoint, instance))
+    targets.sort(key=lambda target: target.endpoint.position)
+    newest = max(served.values(), key=lambda card: card.version, default=major.card)
+    return Entry(key.name, number, newest, tuple(targets), major.dynamic)
+
+
+class _Draft:
+    """The next catalog. Each table is copied when it is first written, and shared otherwise."""
+
+    def __init__(self, base: Catalog) -> None:
+        self._base = base
+        self._tables: dict[str, dict[Any, Any]] = {}
+        self._scoped: dict[tuple[str, str], dict[str, dict[str, Any]]] = defaultdict(dict)
+
+    def set(self, table: str, key: Any, value: Any) -> None:
+        if table not in self._tables:
+            self._tables[table] = dict(getattr(self._base, table))
+        _set(self._tables[table], key, value)
+
+    def set_scoped(self, key: Key, table: str, name: str, value: Any) -> None:
+        tables = self._scoped[key.workspace, key.env]
+        if table not in tables:
+            tables[table] = dict(getattr(self._base.scope(key.workspace, key.env), table))
+        _set(tables[table], name, value)
+
+    def finish(self, revision: int) -> Catalog:
+        for (workspace, env), tables in self._scoped.items():
+            scope = replace(self._base.scope(workspace, env), **tables)  # type: ignore[arg-type]
+            environments = dict(self._tables.get("scopes", self._base.scopes).get(workspace, {}))
+            _set(environments, env, None if scope.is_empty() else scope)
+            self.set("scopes", workspace, environments or None)
+        return replace(self._base, revision=revision, **self._tables)
+
+
+def _set(table: dict[Any, Any], key: Any, value: Any) -> None:
+    if value is None:
+        table.pop(key, None)
+    else:
+        table[key] = value
+
+
+def _read(key: Key, text: str, parse: Callable[[Key, Stored], T]) -> T | None:
+    try:
+        return parse(key, decode_stored(text)) if text else None
+    except _UNREADABLE as error:
+        log.warning("quarantined", key=str(key), fault=shorten(str(error)))
+        return None
+
+
+def _resource(stored: Stored, kind: type[T]) -> T:
+    resource = parse_resource(stored.fields())
+    if not isinstance(resource, kind):
+        raise ValueError(f"it is not a {kind.__name__}")
+    return resource
+
+
+def _binding(_: Key, stored: Stored) -> Binding:
+    credential = _resource(stored, Credential)
+    return Binding(credential, Patterns(credential.cards))
+
+
+def _caller(key: Key, stored: Stored) -> Caller:
+    return Caller.of(key.workspace, _resource(stored, Principal))
+
+
+def _api_key(key: Key, stored: Stored) -> tuple[str, ApiKey]:
+    return key.workspace, msgspec.json.decode(stored.spec, type=ApiKey)
+
+
+def _verdict(_: Key, stored: Stored) -> Verdict:
+    return msgspec.json.decode(stored.spec, type=Verdict)
+
+
+def _member(_: Key, stored: Stored) -> Member:
+    return msgspec.json.decode(stored.spec, type=Member)

@@ -1,0 +1,150 @@
+"""A card, compiled once so that a call only runs it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from hashlib import blake2b
+from typing import Any
+from weakref import WeakValueDictionary
+
+from agent_reach import jsontext
+from agent_reach.errors import ReachError, Violation, did_you_mean, pointer
+from agent_reach.resources import Capability, Effect, Entrypoint, Idempotency, parse_card
+from agent_reach.resources.parsing import invalid
+from reach_core.catalog.inputs import Inputs
+from reach_core.catalog.records import reference
+from reach_core.catalog.schemas import Schema
+from reach_core.catalog.urls import UrlTemplate, as_text
+from reach_core.expressions import Condition, Projection, condition, projection
+
+READ_TIMEOUT, READ_DEADLINE = 4.0, 10.0
+WRITE_TIMEOUT, WRITE_DEADLINE = 15.0, 30.0
+DEFAULT_RETRIES = 3
+
+# Weak, so that these share what is in use and keep nothing else. The instances of a provider share
+# their `Inputs`, and a mirror in the registry's process reuses the cards that an apply compiled.
+_cards: WeakValueDictionary[bytes, "Card"] = WeakValueDictionary()
+_inputs: WeakValueDictionary[bytes, Inputs] = WeakValueDictionary()
+
+
+def digest(text: bytes) -> str:
+    return blake2b(text, digest_size=8).hexdigest()
+
+
+class Endpoint:
+    """One entrypoint of a card, with its defaults filled in."""
+
+    def __init__(self, card: Capability, position: int) -> None:
+        self.spec: Entrypoint = card.entrypoints[position]
+        self.id = card.entrypoint_ids[position]
+        self.position = position
+        is_read = card.effect is Effect.READ
+        self.timeout = self.spec.timeout or (READ_TIMEOUT if is_read else WRITE_TIMEOUT)
+        self.slow_after = card.latency_sla or self.timeout * 0.8
+        self.repeatable = self.spec.idempotency is not Idempotency.NONE
+        checks = [part and part.document() for part in (self.spec, card.probe, card.freshness)]
+        self.fingerprint = digest(jsontext.canonical(checks))
+
+        http = self.spec.http
+        assert http is not None
+        self.transport = "http"
+        self.method = http.method or ("GET" if is_read else "POST")
+        self.url = UrlTemplate(http.url, card.input_schema)
+        self.origins = self.url.origins
+        if not self.origins[0].startswith(("http://", "https://")):
+            raise ValueError("the URL must start with http:// or https://")
+        if is_read and self.method in ("PUT", "PATCH", "DELETE"):
+            raise ValueError(f"{self.method} changes things, so the card's effect cannot be read")
+        self._in_headers = [
+            name for name, place in http.arguments.items() if place.to in ("header", "cookie")
+        ]
+        properties = (card.input_schema or {}).get("properties")
+        if properties and (unknown := sorted(http.arguments.keys() - properties.keys())):
+            hint = did_you_mean(unknown[0], properties)
+            raise ValueError(f"{unknown[0]!r} is not in input_schema.properties.{hint}")
+
+    def violations(self, arguments: dict[str, Any]) -> list[Violation]:
+        """What keeps valid arguments from being sent here."""
+        found = self.url.violations(arguments) if self.url.variables else []
+        for name in self._in_headers:
+            if not as_text(arguments.get(name)).isprintable():
+                found.append(Violation(pointer([name]), "cannot hold control characters"))
+        return found
+
+
+class Card:
+    """Raises INVALID_RESOURCE with every fault that the card's structure alone does not show."""
+
+    inputs: Inputs
+
+    def __init__(self, spec: Capability, text: bytes) -> None:
+        self.spec = spec
+        self.text = text
+        self.name = spec.name
+        self.reference = reference(spec.name, spec.major)
+        self.version = tuple(map(int, spec.version.split(".")))
+        self.revision = digest(text)
+        self.is_read = spec.effect is Effect.READ
+        self.retries = spec.retry.retries if spec.retry else DEFAULT_RETRIES
+        self.note = spec.result.note if spec.result else ""
+        self.output: Schema | None = None
+        self.select: Projection | None = None
+        self.data_time: Projection | None = None
+        self.expect: Condition | None = None
+        self.endpoints: list[Endpoint] = []
+
+        faults: list[Violation] = []
+        with _noting(faults, "/input_schema"):
+            key = jsontext.encode(spec.input_schema)
+            self.inputs = _inputs[key] = _inputs.get(key) or Inputs(spec.input_schema)
+        if not faults:  # a URL is checked against the schema
+            for position in range(len(spec.entrypoints)):
+                with _noting(faults, f"/entrypoints/{position}/http"):
+                    self.endpoints.append(Endpoint(spec, position))
+        if spec.probe and not faults:
+            self._check_probe_arguments(spec.probe.arguments, faults)
+        if spec.output_schema:
+            with _noting(faults, "/output_schema"):
+                self.output = Schema(spec.output_schema)
+        if spec.result and spec.result.select:
+            with _noting(faults, "/result/select"):
+                self.select = projection(spec.result.select)
+        if spec.freshness:
+            with _noting(faults, "/freshness/field"):
+                self.data_time = projection(spec.freshness.field)
+        if spec.probe and spec.probe.expect:
+            with _noting(faults, "/probe/expect"):
+                self.expect = condition(spec.probe.expect, ("result", "args"))
+        if faults:
+            raise invalid(faults)
+
+        # A timeout that the card states is not cut short by a deadline that it does not state.
+        longest = max(endpoint.timeout for endpoint in self.endpoints)
+        usual = READ_DEADLINE if self.is_read else WRITE_DEADLINE
+        self.deadline = spec.deadline or max(usual, longest + 1)
+
+    def _check_probe_arguments(self, arguments: dict[str, Any], faults: list[Violation]) -> None:
+        try:
+            prepared, _ = self.inputs.prepare(arguments)
+            found = self.endpoints[0].violations(prepared)
+        except ReachError as error:
+            found = error.violations
+        faults += [Violation(f"/probe/arguments{each.path}", each.message) for each in found]
+
+
+def compile_card(spec: Capability) -> Card:
+    text = jsontext.encode(spec.document())
+    card = _cards[text] = _cards.get(text) or Card(spec, text)
+    return card
+
+
+def load_card(text: bytes) -> Card:
+    """The card of a stored spec."""
+    return _cards.get(text) or compile_card(parse_card(jsontext.decode(text)))
+
+
+@contextmanager
+def _noting(faults: list[Violation], path: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        faults.append(Violation(path, str(error)))

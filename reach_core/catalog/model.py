@@ -1,0 +1,131 @@
+"""The `Catalog`: one revision of the registry, compiled. Nothing here changes once it is built."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from agent_reach.resources import Credential
+from agent_reach.v1 import health_pb2
+from reach_core.access.caller import Caller
+from reach_core.catalog.card import Card, Endpoint
+from reach_core.catalog.health import Verdict
+from reach_core.catalog.records import ApiKey, Member
+from reach_core.patterns import Patterns
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Target:
+    """A place to send a call: an entrypoint of a card, or of one instance of its provider."""
+
+    key: str  # that of its verdict's record
+    id: str
+    workspace: str
+    card: Card  # the version that this target serves
+    endpoint: Endpoint
+    instance: str = ""
+
+    def to_proto(self) -> health_pb2.TargetRef:
+        return health_pb2.TargetRef(
+            workspace=self.workspace,
+            env=self.card.spec.env,
+            capability=self.card.reference,
+            entrypoint=self.id,
+            fingerprint=self.endpoint.fingerprint,
+        )
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Entry:
+    """One major version of a capability."""
+
+    name: str
+    major: int
+    # What agents are shown: the newest version that is served. None if it is quarantined.
+    card: Card | None
+    # In the order to try: every instance's first entrypoint, then every second one.
+    targets: tuple[Target, ...] = ()
+    dynamic: bool = False
+    quarantined: str = ""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Listing:
+    """A capability's major versions, and the one that serves callers who pin none."""
+
+    majors: Mapping[int, Entry]
+    default: Entry
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Binding:
+    """A credential, with the cards that may use it."""
+
+    spec: Credential
+    cards: Patterns
+
+    def refusal(self, card: Card, endpoint: Endpoint) -> str:
+        """Why this entrypoint may not use the credential, or nothing."""
+        if card.name not in self.cards:
+            return f"Credential {self.spec.name!r} does not list {card.name} under `cards`."
+        for origin in endpoint.origins:
+            if origin not in self.spec.origins:
+                return f"Credential {self.spec.name!r} does not list {origin} under `origins`."
+        return ""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Scope:
+    """One environment of one workspace. `listings` keeps its identity while no card changes."""
+
+    workspace: str
+    env: str
+    listings: Mapping[str, Listing] = field(default_factory=dict)
+    credentials: Mapping[str, Binding] = field(default_factory=dict)
+
+    def find(self, name: str) -> Entry | None:
+        """By `name` or `name@major`."""
+        if listing := self.listings.get(name):
+            return listing.default
+        base, _, major = name.partition("@")
+        if (listing := self.listings.get(base)) and major.isdecimal() and len(major) < 10:
+            return listing.majors.get(int(major))
+        return None
+
+    def is_empty(self) -> bool:
+        return not (self.listings or self.credentials)
+
+    def entries(self) -> Iterator[Entry]:
+        for listing in self.listings.values():
+            yield from listing.majors.values()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Catalog:
+    revision: int = 0
+    # By workspace, then environment.
+    scopes: Mapping[str, Mapping[str, Scope]] = field(default_factory=dict)
+    # What each principal is granted, by workspace and name.
+    principals: Mapping[tuple[str, str], Caller] = field(default_factory=dict)
+    # By the key's id, with its workspace.
+    api_keys: Mapping[str, tuple[str, ApiKey]] = field(default_factory=dict)
+    verdicts: Mapping[str, Verdict] = field(default_factory=dict)
+    members: Mapping[str, Member] = field(default_factory=dict)
+
+    def scope(self, workspace: str, env: str) -> Scope:
+        return self.scopes.get(workspace, {}).get(env) or Scope(workspace, env)
+
+    def all_scopes(self) -> Iterator[Scope]:
+        for environments in self.scopes.values():
+            yield from environments.values()
+
+    def target(self, ref: health_pb2.TargetRef) -> Target | None:
+        entry = self.scope(ref.workspace, ref.env).find(ref.capability)
+        for target in entry.targets if entry else ():
+            if (target.id, target.endpoint.fingerprint) == (ref.entrypoint, ref.fingerprint):
+                return target
+        return None
+
+    def running(self, service: str = "") -> list[Member]:
+        """The members that run a service, oldest first. The oldest prober leads."""
+        members = self.members.values()
+        found = [each for each in members if not service or service in each.services]
+        return sorted(found, key=lambda member: (member.joined, member.id))

@@ -1,0 +1,79 @@
+"""The registry's records: their keys and their stored form."""
+
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+import msgspec
+
+from agent_reach import jsontext
+
+NONE = "-"
+DEFAULT_WORKSPACE = "default"
+
+
+class Kind(StrEnum):
+    CAPABILITY = "Capability"  # named `name@major`
+    PRINCIPAL = "Principal"
+    CREDENTIAL = "Credential"
+    API_KEY = "ApiKey"
+    # These three live under a lease.
+    INSTANCE = "Instance"  # named `name@major/instance`
+    VERDICT = "Verdict"  # named `name@major/entrypoint`
+    MEMBER = "Member"
+
+
+class Key(NamedTuple):
+    workspace: str
+    env: str
+    kind: str
+    name: str
+
+    def __str__(self) -> str:
+        return "/".join(self)
+
+    @classmethod
+    def parse(cls, text: str) -> "Key":
+        return cls(*text.split("/", 3))
+
+
+class Stored(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A record's value. `spec` stays text until a reader that knows its kind parses it."""
+
+    spec: msgspec.Raw
+    author: str = ""
+    at: float = 0.0
+    change: int = 0
+    dynamic: bool = False
+
+    def fields(self) -> Any:
+        return msgspec.json.decode(self.spec)
+
+    def encode(self) -> str:
+        return jsontext.encode(self).decode()
+
+
+decode_stored = msgspec.json.Decoder(Stored).decode
+
+# Written over an instance just before its lease is revoked, which tells an exit from an expiry.
+WITHDRAWN = Stored(msgspec.Raw(b"null")).encode()
+
+
+def spec_of(value: Any) -> msgspec.Raw:
+    return msgspec.Raw(jsontext.encode(value))
+
+
+def reference(name: str, major: int) -> str:
+    return f"{name}@{major}"
+
+
+class ApiKey(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    principal: str
+    digest: str
+
+
+class Member(msgspec.Struct, frozen=True):
+    id: str
+    address: str
+    services: tuple[str, ...]
+    http: str = ""
+    joined: float = 0.0

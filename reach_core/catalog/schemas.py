@@ -1,0 +1,87 @@
+"""JSON Schemas, compiled, with faults worded for the agent that must mend them."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import jsonschema_rs
+
+from agent_reach import jsontext
+from agent_reach.errors import Violation, did_you_mean, pointer, shorten
+
+MAX_VIOLATIONS = 50
+
+_COMPOSING = {"allOf", "anyOf", "oneOf", "$ref", "if", "dependentSchemas"}
+_OPENING = {"additionalProperties", "unevaluatedProperties"}
+
+
+class Schema:
+    """Raises ValueError if the schema is not valid."""
+
+    def __init__(self, schema: dict[str, Any]) -> None:
+        self._schema = schema
+        try:
+            # Offline, or a `$ref` would make the server fetch any URL or read any file.
+            self._validator = jsonschema_rs.validator_for(schema, offline=True)
+        except jsonschema_rs.ValidationError as error:
+            place = f" at {pointer(error.instance_path)}" if error.instance_path else ""
+            raise ValueError(f"not a valid JSON Schema{place}: {shorten(error.message)}") from None
+        except jsonschema_rs.ReferencingError as error:
+            raise ValueError(f"not a valid JSON Schema: {shorten(str(error))}") from None
+        self.accepts = self._validator.is_valid
+
+    def violations(self, value: Any) -> list[Violation]:
+        errors = self._validator.iter_errors(value)
+        worded = (violation for error in errors for violation in self._word(error))
+        return list(itertools.islice(worded, MAX_VIOLATIONS))
+
+    def _word(self, error: jsonschema_rs.ValidationError) -> Iterator[Violation]:
+        path, details = error.instance_path, error.kind.as_dict()
+        if error.kind.name == "required":
+            yield Violation(pointer([*path, details["property"]]), "is required")
+        elif error.kind.name in _OPENING:
+            known = self._properties_beside(error.schema_path)
+            for name in details["unexpected"]:
+                hint = did_you_mean(name, known) or (known and f" Known: {', '.join(known)}.")
+                message = shorten(f"is not a known field.{hint or ''}", 500)
+                yield Violation(pointer([*path, shorten(name)]), message)
+        elif error.kind.name == "enum":
+            allowed = ", ".join(jsontext.encode(each).decode() for each in details["options"])
+            yield Violation(pointer(path), shorten(f"must be one of: {allowed}", 1000))
+        else:
+            # The message starts with the value, which may be long, and is the caller's anyway.
+            shown = jsontext.encode(error.instance).decode()
+            yield Violation(pointer(path), shorten(error.message.replace(shown, "the value", 1)))
+
+    def _properties_beside(self, schema_path: list[str | int]) -> list[str]:
+        node: Any = self._schema
+        try:
+            for part in schema_path[:-1]:
+                node = node[part]
+            return list(node["properties"])
+        except (LookupError, TypeError):
+            return []
+
+
+def closed(schema: Any) -> Any:
+    """The schema, refusing unknown fields wherever it lists the known ones and says no more.
+
+    A misspelt optional argument would otherwise be dropped in silence.
+    """
+    if not isinstance(schema, dict):
+        return schema
+    schema = dict(schema)
+    composed = not _COMPOSING.isdisjoint(schema)
+    properties = schema.get("properties")
+    if not composed and "items" in schema:
+        schema["items"] = closed(schema["items"])
+    if not isinstance(properties, dict):
+        return schema
+    if not composed:
+        schema["properties"] = {name: closed(each) for name, each in properties.items()}
+    if _OPENING.isdisjoint(schema):
+        schema["unevaluatedProperties" if composed else "additionalProperties"] = False
+        if isinstance(required := schema.get("required"), list):
+            unlisted = [name for name in required if isinstance(name, str)]
+            schema["properties"] = dict.fromkeys(unlisted, True) | schema["properties"]
+    return schema

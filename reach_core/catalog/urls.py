@@ -1,0 +1,104 @@
+"""URL templates. An argument fills one place in a URL, and can never change its structure."""
+
+import itertools
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote
+
+from agent_reach import jsontext
+from agent_reach.errors import Violation, did_you_mean, pointer
+from agent_reach.resources.credential import origin_of
+
+_VARIABLE = re.compile(r"\{([^{}]+)\}")
+_PARTS = re.compile(r"([^/?#]*//[^/?#]*)([^?#]*)(\?[^#]*)?", re.DOTALL)
+_MAX_ORIGINS = 64
+_RESERVED = "%/:?#[]@!$&'()*+,;="
+
+
+def as_text(value: Any) -> str:
+    """A value as a URL or a header spells it."""
+    return value if isinstance(value, str) else jsontext.encode(value).decode()
+
+
+class UrlTemplate:
+    """Raises ValueError if the template is not safe to fill from arguments."""
+
+    def __init__(self, url: str, input_schema: Mapping[str, Any] | None) -> None:
+        parts = _PARTS.fullmatch(url.strip())
+        if parts is None or set(_VARIABLE.sub("", url)) & set("{}"):
+            raise ValueError(f"{url[:80]!r} is not a URL like https://host/path/{{argument}}")
+        if "${" in url:
+            raise ValueError("`${VAR}` was not filled in; only `reach apply` does that")
+        origin, path, query = parts.groups("")
+        properties = (input_schema or {}).get("properties")
+        self.variables = frozenset(_VARIABLE.findall(url))
+        if properties and (unknown := sorted(self.variables - properties.keys())):
+            hint = did_you_mean(unknown[0], properties)
+            raise ValueError(f"{{{unknown[0]}}} is not in input_schema.properties.{hint}")
+
+        self._origin_variables = tuple(dict.fromkeys(_VARIABLE.findall(origin)))
+        self._origins = _origins(origin, self._origin_variables, properties or {})
+        self.origins = tuple(dict.fromkeys(self._origins.values()))
+        self.has_query = bool(query)
+        self._segments = [each for each in path.split("/") if _VARIABLE.search(each)]
+        # Literal text at even positions, and the names of arguments between them.
+        self._pieces = [
+            piece if position % 2 else quote(piece, _RESERVED)
+            for position, piece in enumerate(_VARIABLE.split((path or "/") + query))
+        ]
+
+    def violations(self, arguments: Mapping[str, Any]) -> list[Violation]:
+        found = []
+        for name in self.variables:
+            value = arguments.get(name)
+            if value is None:
+                found.append(Violation(pointer([name]), "is required"))
+            elif isinstance(value, dict | list):
+                found.append(Violation(pointer([name]), "must be text or a number"))
+        if found:
+            return found
+        if self._origin_variables and self._origin_key(arguments) not in self._origins:
+            return [Violation(pointer(self._origin_variables[:1]), "is not an allowed value")]
+        for segment in self._segments:
+            filled = _VARIABLE.sub(lambda match: as_text(arguments[match[1]]), segment)
+            # Some servers decode `%2F` before they resolve dots, so `../x` is refused as well.
+            if not filled or {".", ".."} & set(re.split(r"[/\\;]", filled)):
+                path = pointer(_VARIABLE.findall(segment)[:1])
+                found.append(Violation(path, "cannot be empty, or be or hold a `.` or `..` step"))
+        return found
+
+    def origin(self, arguments: Mapping[str, Any]) -> str:
+        if not self._origin_variables:
+            return self.origins[0]
+        return self._origins[self._origin_key(arguments)]
+
+    def path_and_query(self, arguments: Mapping[str, Any]) -> str:
+        pieces = self._pieces.copy()
+        for position in range(1, len(pieces), 2):
+            pieces[position] = quote(as_text(arguments[pieces[position]]), "")
+        return "".join(pieces)
+
+    def _origin_key(self, arguments: Mapping[str, Any]) -> tuple[str, ...]:
+        return tuple(as_text(arguments[name]) for name in self._origin_variables)
+
+
+def _origins(
+    template: str, variables: tuple[str, ...], properties: Mapping[str, Any]
+) -> dict[tuple[str, ...], str]:
+    choices = []
+    for name in variables:
+        schema = properties.get(name)
+        if not (isinstance(schema, dict) and schema.get("enum")):
+            raise ValueError(f"{{{name}}} would pick the host; give that argument an `enum`")
+        choices.append([as_text(value) for value in schema["enum"]])
+    if math.prod(map(len, choices)) > _MAX_ORIGINS:
+        raise ValueError(f"its arguments can pick more than {_MAX_ORIGINS} hosts")
+    origins = {}
+    for values in itertools.product(*choices):
+        filled = template
+        for name, value in zip(variables, values, strict=True):
+            filled = filled.replace(f"{{{name}}}", value)
+        origins[values] = origin_of(filled)
+    return origins

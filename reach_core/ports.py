@@ -1,0 +1,24 @@
+"""What the edge needs of the services, which it may not import."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from agent_reach.results import Result
+from reach_core.access.caller import Caller
+
+
+@dataclass(slots=True)
+class Invocation:
+    """`Call` of call.proto, as any door hands it to the executor."""
+
+    name: str
+    arguments: str | bytes = ""
+    env: str = ""
+    idempotency_key: str = ""
+    timeout: float | None = None
+    intent: str = ""
+    traceparent: str = ""
+
+
+class Calls(Protocol):
+    async def invoke(self, caller: Caller, call: Invocation) -> Result: ...

@@ -1,0 +1,1 @@
+"""What every gRPC server of Reach has in common."""

@@ -1,0 +1,70 @@
+"""A gRPC server with health, reflection and a graceful stop."""
+
+import socket
+from collections.abc import Callable
+from typing import Any
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from agent_reach.connection import MAX_MESSAGE_BYTES, SERVICES
+from agent_reach.errors import ReachError, Reason
+from reach_core.serving.handlers import Servicer
+
+# As long as the default deadline of a write, so that a stop cuts none short.
+GRACE = 30.0
+
+_OPTIONS = [
+    # On by default, and a second server would then share the port in silence.
+    ("grpc.so_reuseport", 0),
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    ("grpc.keepalive_time_ms", 30_000),
+    ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
+]
+
+
+def join(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def listen(host: str, port: int, option: str) -> socket.socket:
+    """A listening socket, or an error that names the `option` that picks another port."""
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=2048)
+    except (OSError, OverflowError) as error:
+        cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
+        raise ReachError(
+            Reason.UNAVAILABLE,
+            f"Cannot listen on {join(host, port)}: {cause}. "
+            f"Stop what is using it, or pass {option} with another port (0 picks a free one).",
+        ) from None
+
+
+class Server:
+    def __init__(self, host: str, port: int) -> None:
+        # gRPC would say only that it failed, and log the cause in its own words.
+        listen(host, port, "--port").close()
+        self._server = grpc.aio.server(options=_OPTIONS)
+        self.port = self._server.add_insecure_port(join(host, port))
+        self._health = health.aio.HealthServicer()
+        self._servicers: dict[str, Servicer] = {}
+
+    def add(self, service: str, servicer: Servicer, attach: Callable[[Any, Any], None]) -> None:
+        attach(servicer, self._server)
+        self._servicers[SERVICES[service].full_name] = servicer
+
+    async def start(self) -> None:
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        names = [*self._servicers, health.SERVICE_NAME, reflection.SERVICE_NAME]
+        reflection.enable_server_reflection(names, self._server)
+        for name in self._servicers:
+            await self._health.set(name, health_pb2.HealthCheckResponse.SERVING)
+        await self._server.start()
+
+    async def stop(self) -> None:
+        await self._health.enter_graceful_shutdown()
+        for servicer in self._servicers.values():
+            servicer.end_streams()
+        await self._server.stop(GRACE)
