@@ -1,0 +1,20 @@
+"""What the router needs of an embedding model."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class ModelUnavailable(Exception):
+    """A model cannot be fetched or read. The message names the cause and the cure."""
+
+
+class Embedder(Protocol):
+    @property
+    def name(self) -> str:
+        """Identifies the weights: two embedders of one name give the same vectors."""
+
+    def encode(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        """One unit row per text, whatever else is in the batch. Blocking and thread-safe."""

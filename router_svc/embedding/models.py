@@ -1,0 +1,164 @@
+"""Finds a model, converts it once, and loads it from the user's cache ever after."""
+
+import hashlib
+import os
+import shutil
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from router_svc.embedding.embedder import Embedder, ModelUnavailable
+
+# Part of every cache path and embedder name: raise it when conversion changes the vectors.
+_FORMAT = "int8-v1"
+_FILES = (
+    "config.json",
+    "modules.json",
+    "1_Pooling/config.json",
+    "tokenizer.json",
+    "model.safetensors",
+)
+_SUPPORTED = (
+    "Choose a BERT or XLM-R sentence-transformers model with safetensors weights, "
+    "by hub name or folder, or 'default'."
+)
+
+
+@dataclass(frozen=True)
+class _HubModel:
+    label: str
+    revision: str = "main"
+
+    def cache_key(self) -> str:
+        return f"{self.label}@{self.revision}"
+
+    def fetch(self, progress: bool) -> Path:
+        from huggingface_hub import snapshot_download
+        from huggingface_hub.utils.tqdm import tqdm
+
+        class Bar(tqdm):
+            def __init__(self, *args: object, **options: object) -> None:
+                super().__init__(*args, **options | {"disable": not progress})  # type: ignore[no-untyped-call]
+
+        try:
+            return Path(
+                snapshot_download(
+                    self.label, revision=self.revision, allow_patterns=list(_FILES), tqdm_class=Bar
+                )
+            )
+        except Exception as error:  # the hub's errors and its transports' share no base class
+            raise ModelUnavailable(
+                f"The model {self.label} is not a folder here and cannot be downloaded: "
+                f"{_summary(error)} Check the name and the way to huggingface.co (HTTPS_PROXY, "
+                "HF_ENDPOINT, HF_HUB_OFFLINE), or name a local folder that holds the model."
+            ) from error
+
+
+@dataclass(frozen=True)
+class _FolderModel:
+    folder: Path
+
+    @property
+    def label(self) -> str:
+        return str(self.folder)
+
+    def cache_key(self) -> str:
+        _require_files(self.folder, self.label)
+        stats = [(self.folder / file).stat() for file in _FILES]
+        return f"{self.folder}{[(stat.st_size, stat.st_mtime_ns) for stat in stats]}"
+
+    def fetch(self, progress: bool) -> Path:
+        return self.folder
+
+
+_DEFAULT = (
+    _HubModel(
+        "ibm-granite/granite-embedding-107m-multilingual",
+        "d6cffd338414d6a1c1f5decfad5fec62eebc90d5",
+    ),
+    _HubModel("sentence-transformers/all-MiniLM-L6-v2", "1110a243fdf4706b3f48f1d95db1a4f5529b4d41"),
+)
+
+
+def load_embedders(model: str = "default", *, progress: bool = False) -> list[Embedder]:
+    """Load "default" (a multilingual model, then an English one), a hub name or a folder.
+
+    Blocking. Only the first load of a hub model uses the network. Raises ModelUnavailable.
+    """
+    if model == "default":
+        return [_load(source, progress) for source in _DEFAULT]
+    folder = Path(model).expanduser()
+    if folder.is_dir() or model.startswith(("/", ".", "~")):
+        return [_load(_FolderModel(folder.resolve()), progress)]
+    return [_load(_HubModel(model), progress)]
+
+
+def _load(source: _HubModel | _FolderModel, progress: bool) -> Embedder:
+    from router_svc.embedding.runtime import OnnxEmbedder
+
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "agent-reach"
+    try:
+        key = hashlib.sha256(source.cache_key().encode()).hexdigest()[:16]
+        folder = cache / "models" / f"{Path(source.label).name}-{_FORMAT}-{key}"
+        if not folder.is_dir():
+            if progress:
+                print(f"Preparing {source.label} (needed once)", file=sys.stderr)
+            _convert(source.fetch(progress), source.label, folder)
+    except OSError as error:
+        raise ModelUnavailable(
+            f"The model {source.label} cannot be prepared in {cache}: {error}. Check permissions "
+            "and free space, or set XDG_CACHE_HOME to a folder that you can write."
+        ) from error
+    try:
+        name = (folder / "name").read_text(encoding="utf-8")
+        return OnnxEmbedder(name, folder / "model.onnx", folder / "tokenizer.json")
+    except Exception as error:  # tokenizers and onnxruntime raise bare Exceptions
+        raise ModelUnavailable(
+            f"The cached copy of {source.label} cannot be read: {_summary(error)} "
+            f"Delete {folder} and it will be made again."
+        ) from error
+
+
+def _convert(checkpoint: Path, label: str, folder: Path) -> None:
+    """Fill `folder` in one rename, so that no process ever sees half a model."""
+    from safetensors import SafetensorError
+
+    from router_svc.embedding.graph import assemble
+
+    _require_files(checkpoint, label)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".converting-") as scratch:
+        staged = Path(scratch, "model")
+        staged.mkdir()
+        try:
+            assemble(checkpoint, staged / "model.onnx")
+        except (ValueError, SafetensorError) as error:
+            raise ModelUnavailable(
+                f"The model {label} cannot be used: {_summary(error)} {_SUPPORTED}"
+            ) from error
+        shutil.copyfile(checkpoint / "tokenizer.json", staged / "tokenizer.json")
+        name = f"{Path(label).name}@{_FORMAT}-{_digest(checkpoint)}"
+        (staged / "name").write_text(name, encoding="utf-8")
+        try:
+            staged.rename(folder)
+        except OSError:
+            if not folder.is_dir():  # otherwise another process finished first
+                raise
+
+
+def _require_files(checkpoint: Path, label: str) -> None:
+    if missing := [file for file in _FILES if not (checkpoint / file).is_file()]:
+        raise ModelUnavailable(f"The model {label} has no {', '.join(missing)}. {_SUPPORTED}")
+
+
+def _digest(checkpoint: Path) -> str:
+    digest = hashlib.sha256()
+    for file in _FILES:
+        with (checkpoint / file).open("rb") as stream:
+            digest.update(hashlib.file_digest(stream, "sha256").digest())
+    return digest.hexdigest()[:16]
+
+
+def _summary(error: Exception) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".") + "."

@@ -1,0 +1,65 @@
+"""Builds an index after each change, doing the work for each card only once."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from router_svc.embedding import Embedder, VectorStore
+from router_svc.ranking.document import Document
+from router_svc.ranking.index import Index
+from router_svc.ranking.keywords import Bag, KeywordIndex
+from router_svc.ranking.reader import Reader, Reading
+from router_svc.ranking.space import Space
+
+
+@dataclass(frozen=True, slots=True)
+class _Prepared:
+    bag: Bag
+    readings: tuple[Reading, ...]  # one per model
+
+
+class Indexer:
+    """Serves one catalogue, and remembers the cards of its latest build only.
+
+    The first embedder reads every language and any others read English alone. With none,
+    ranking is by keyword.
+    """
+
+    def __init__(self, embedders: Sequence[Embedder], store: VectorStore) -> None:
+        self._embedders = tuple(embedders)
+        self._store = store
+        self._prepared: dict[Document, _Prepared] = {}
+        self._lock = threading.Lock()
+
+    def build(self, documents: Sequence[Document]) -> Index:
+        """Blocking. `Index.names` keeps the order of `documents`."""
+        with self._lock:
+            known = self._prepared
+            known |= self._prepare([d for d in documents if d not in known])
+            self._prepared = {document: known[document] for document in documents}
+            cards = [known[document] for document in documents]
+        spaces = [
+            Space(reader, [card.readings[model] for card in cards])
+            for model, reader in enumerate(self._readers)
+            if any(card.readings[model].fits for card in cards)
+        ]
+        keywords = KeywordIndex([card.bag for card in cards])
+        return Index(documents, keywords, spaces, semantic=bool(self._embedders))
+
+    @cached_property
+    def _readers(self) -> list[Reader]:
+        return [
+            Reader(embedder, self._store, english_only=position > 0)
+            for position, embedder in enumerate(self._embedders)
+        ]
+
+    def _prepare(self, documents: Sequence[Document]) -> dict[Document, _Prepared]:
+        by_model = [reader.cards(documents) for reader in self._readers]
+        return {
+            document: _Prepared(
+                Bag.of(" ".join([document.details, *document.examples])),
+                tuple(readings[position] for readings in by_model),
+            )
+            for position, document in enumerate(documents)
+        }

@@ -1,0 +1,100 @@
+"""One model's view of texts, before any catalogue is taken into account."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+
+import numpy as np
+from numpy.typing import NDArray
+
+from router_svc.embedding import Embedder, VectorStore
+from router_svc.embedding.store import Vector
+from router_svc.ranking.document import Document
+from router_svc.ranking.terms import is_chinese, is_english
+
+Floats = NDArray[np.float32]
+
+# Bounds the cost of comparing an intent with one card. Keyword search still reads them all.
+_MAX_EXAMPLES = 30
+
+
+def unit(vectors: Floats) -> Floats:
+    lengths = np.sqrt(np.vecdot(vectors, vectors))
+    scaled: Floats = vectors / np.maximum(lengths, 1e-6)[..., None]
+    return scaled
+
+
+@dataclass(frozen=True, slots=True)
+class Passages:
+    """Some texts as the store's own vectors, which it keeps for as long as they are held."""
+
+    vectors: tuple[Vector, ...]
+    chinese: tuple[bool, ...]
+
+    def __len__(self) -> int:
+        return len(self.vectors)
+
+    @classmethod
+    def join(cls, parts: Sequence["Passages"]) -> "Passages":
+        return cls(
+            tuple(vector for part in parts for vector in part.vectors),
+            tuple(chinese for part in parts for chinese in part.chinese),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """What a model made of one card."""
+
+    fits: Passages
+    not_for: Passages
+    centroid: Floats
+
+
+class Reader:
+    """Embeds texts and takes away what all texts of their language have in common.
+
+    That common part is measured on `background.txt`, everyday requests in English and Chinese.
+    What is left compares across languages, and means the same beside one card as beside thousands.
+    """
+
+    def __init__(self, embedder: Embedder, store: VectorStore, *, english_only: bool) -> None:
+        self._embedder = embedder
+        self._store = store
+        self._english_only = english_only
+        lines = files(__package__).joinpath("background.txt").read_text("utf-8").splitlines()
+        texts = [text for line in lines for text in line.split(" | ") if self.reads(text)]
+        (self._background,) = self._embed([texts])
+        vectors = np.array(self._background.vectors, np.float32)
+        chinese = np.array(self._background.chinese)
+        english_mean = vectors[~chinese].mean(axis=0)
+        chinese_mean = english_mean if english_only else vectors[chinese].mean(axis=0)
+        self._language_means = np.stack([english_mean, chinese_mean])
+        self.background = self.matrix(self._background)
+
+    def reads(self, text: str) -> bool:
+        return not self._english_only or is_english(text)
+
+    def intent(self, text: str) -> Floats:
+        vector: Floats = self._embedder.encode([text])[0]
+        return unit(vector - self._language_means[int(is_chinese(text))])
+
+    def cards(self, documents: Sequence[Document]) -> list[Reading]:
+        fits = self._embed([(d.summary, d.details, *d.examples[:_MAX_EXAMPLES]) for d in documents])
+        not_for = self._embed([d.not_for[:_MAX_EXAMPLES] for d in documents])
+        return [
+            Reading(good, bad, self.matrix(good).sum(axis=0) / max(len(good), 1))
+            for good, bad in zip(fits, not_for, strict=True)
+        ]
+
+    def matrix(self, passages: Passages) -> Floats:
+        means = self._language_means[np.array(passages.chinese, np.intp)]
+        return unit(np.array(passages.vectors, np.float32).reshape(means.shape) - means)
+
+    def _embed(self, groups: Sequence[Sequence[str]]) -> list[Passages]:
+        groups = [[t for t in dict.fromkeys(group) if t and self.reads(t)] for group in groups]
+        vectors = iter(self._store.vectors(self._embedder, [t for group in groups for t in group]))
+        return [
+            Passages(tuple(next(vectors) for _ in group), tuple(map(is_chinese, group)))
+            for group in groups
+        ]

@@ -1,0 +1,89 @@
+"""A catalogue as one model sees it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from router_svc.ranking.reader import Floats, Passages, Reader, Reading, unit
+
+# The catalogue's own mean and spread are trusted as n / (n + this).
+_PRIOR_CARDS = 10
+_WHITENING_DAMPER = 10
+_SPREAD_SAMPLE = 4000
+_KERNEL_SHARPNESS = 2
+_KERNEL_RIDGE = 0.1
+
+
+class CloseLook(NamedTuple):
+    """An intent against each single text of a card."""
+
+    nearest: float = 0.0  # cosine to the card's nearest text
+    centre: float = 0.0  # cosine to the mean of its texts
+    vote: float = 0.0  # its share, 0 to about 1, from a classifier of the contenders alone
+    not_for: float = 0.0  # cosine to the nearest thing that it is not for
+
+
+class Space:
+    """Centred and mildly whitened, so that what all the cards share counts for little."""
+
+    def __init__(self, reader: Reader, readings: Sequence[Reading]) -> None:
+        self.reader = reader
+        self._readings = readings
+        self.holds: NDArray[np.bool_] = np.array([len(r.fits) > 0 for r in readings])
+        held = [reading for reading in readings if reading.fits]
+        centroids = np.array([reading.centroid for reading in readings])
+        self._mean = centroids.sum(axis=0) / (len(held) + _PRIOR_CARDS)
+        sample = Passages.join([r.fits for r in held[:: len(held) // _SPREAD_SAMPLE + 1]])
+        spread = np.concatenate([reader.matrix(sample) - self._mean, reader.background])
+        variances, directions = np.linalg.eigh(spread.T @ spread)
+        self._whitening = directions / np.sqrt(variances / variances.mean() + _WHITENING_DAMPER)
+        self._cards = unit((centroids - self._mean) @ self._whitening)
+
+    def similarities(self, intent: Floats) -> Floats:
+        # vecdot stays on this thread, where a matrix product would wake BLAS's spinning pool.
+        cosines: Floats = np.vecdot(self._cards, unit((intent - self._mean) @ self._whitening))
+        return cosines
+
+    def look_closely(self, intent: Floats, cards: list[int]) -> Floats:
+        """One row per card, with the fields of `CloseLook`."""
+        readings = [self._readings[card] for card in cards]
+        texts = self.reader.matrix(Passages.join([reading.fits for reading in readings]))
+        owners = np.repeat(np.eye(len(cards), dtype=np.float32), [len(r.fits) for r in readings], 1)
+        nearest = (owners * (texts @ intent)).max(axis=1, initial=0)
+        centre = unit(np.array([reading.centroid for reading in readings])) @ intent
+        vote = np.maximum(owners @ self._text_weights(intent, texts), 0)
+        not_for = [
+            (self.reader.matrix(r.not_for) @ intent).max() if r.not_for else 0 for r in readings
+        ]
+        return np.array([nearest, centre, vote, not_for], np.float32).T
+
+    def _text_weights(self, intent: Floats, texts: Floats) -> Floats:
+        """Kernel ridge regression, fitted per query so that a changed card retrains nothing."""
+        texts = unit(texts - self._mean)
+        among = np.exp(_KERNEL_SHARPNESS * (texts @ texts.T - 1))
+        towards = np.exp(_KERNEL_SHARPNESS * (texts @ unit(intent - self._mean) - 1))
+        weights = np.linalg.solve(among + _KERNEL_RIDGE * np.eye(len(texts)), towards)
+        return weights.astype(np.float32)
+
+
+class Meaning:
+    """One intent against every card, averaged over the models that can read both."""
+
+    def __init__(self, spaces: Sequence[Space], intent: str, size: int) -> None:
+        spaces = [space for space in spaces if space.reader.reads(intent)]
+        self.models = sum((space.holds for space in spaces), np.zeros(size, np.float32))
+        self._views = [
+            (space, space.reader.intent(intent), space.holds / np.maximum(self.models, 1))
+            for space in spaces
+        ]
+        self.similarities: Floats = np.zeros(size, np.float32)
+        for space, vector, shares in self._views:
+            self.similarities += shares * space.similarities(vector)
+
+    def look_closely(self, cards: list[int]) -> list[CloseLook]:
+        rows = np.zeros((len(cards), len(CloseLook._fields)))
+        for space, vector, shares in self._views:
+            rows += shares[cards, None] * space.look_closely(vector, cards)
+        return [CloseLook(*row) for row in rows.tolist()]
