@@ -1,0 +1,124 @@
+"""Everything that a command prints goes through here, so that others' text stays text."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import msgspec
+import typer
+
+from agent_reach import jsontext
+from agent_reach.errors import ReachError
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+FAILED = 1
+MISUSE = 2
+
+# What a terminal would obey: control characters, and those that reorder the text around them.
+_OBEYED = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_COLOURS = {
+    "green": ("OK", "HEALTHY", "created"),
+    "yellow": ("DEGRADED", "UNKNOWN", "PENDING", "updated"),
+    "red": ("FAILED", "UNREACHABLE", "deleted"),
+}
+
+
+class Styled(NamedTuple):
+    text: str
+    style: str = ""  # a colour, "bold" or "dim"
+
+
+def state(word: str) -> Styled:
+    """An outcome, a health state or an action, in its colour."""
+    return Styled(word, next((each for each, words in _COLOURS.items() if word in words), "dim"))
+
+
+def inert(text: str) -> str:
+    """Spell out what a terminal would obey. JSON stays valid, and keeps its meaning."""
+    return _OBEYED.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def say(*parts: str | Styled, err: bool = False) -> None:
+    """Print one line. Styles show on a terminal only."""
+    typer.echo("".join(_paint(_styled(part)) for part in parts), err=err)
+
+
+def json_text(value: Any, *, indent: int = 0) -> str:
+    return msgspec.json.format(jsontext.encode(value), indent=indent).decode()
+
+
+def print_json(value: Any, *, one_line: bool = False) -> None:
+    text = inert(json_text(value, indent=0 if one_line else 2))
+    typer.echo(text.encode())  # as bytes, because JSON is UTF-8 whatever the locale
+
+
+def print_yaml(value: Any) -> None:
+    from ruamel.yaml import YAML
+
+    yaml = YAML()
+    yaml.width = 100
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.representer.add_representer(str, _represent_text)
+    yaml.dump(value, sys.stdout.buffer)
+    sys.stdout.flush()
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Styled]]) -> None:
+    """The last column wraps on a terminal. In a pipe, each row is one line."""
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, pad_edge=False, header_style="dim")
+    for heading in headings:
+        table.add_column(heading, no_wrap=heading != headings[-1], overflow="fold")
+    for row in rows:
+        cells = map(_styled, row)
+        table.add_row(*(Text(inert(" ".join(text.split("\n"))), style) for text, style in cells))
+    screen = console()
+    with screen.capture() as captured:
+        screen.print(table)
+    typer.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def console() -> "Console":
+    from rich.console import Console
+
+    width = None if sys.stdout.isatty() else 100_000
+    return Console(width=width, markup=False, emoji=False, highlight=False)
+
+
+def error_document(error: ReachError) -> dict[str, Any]:
+    fields = {"reason": error.reason, "message": error.message, "violations": error.violations}
+    return {"error": fields}
+
+
+def print_error(error: ReachError, *, as_json: bool) -> None:
+    if as_json:
+        print_json(error_document(error))
+    else:
+        for line in error.message.split("\n"):
+            say(Styled("error: ", "red"), line, err=True)
+
+
+def _styled(part: str | Styled) -> Styled:
+    return part if isinstance(part, Styled) else Styled(part)
+
+
+def _paint(part: Styled) -> str:
+    text = inert(part.text)
+    if not part.style or os.environ.get("NO_COLOR"):
+        return text
+    if part.style in ("bold", "dim"):
+        return typer.style(text, bold=part.style == "bold" or None, dim=part.style == "dim" or None)
+    return typer.style(text, fg=part.style)
+
+
+def _represent_text(representer: Any, text: str) -> Any:
+    # Only double quotes can hold escapes, and YAML by itself escapes fewer characters than we do.
+    return representer.represent_scalar(
+        "tag:yaml.org,2002:str", text, style='"' if _OBEYED.search(text) or "\n" in text else None
+    )
