@@ -1,0 +1,1 @@
+"""The prober: checks providers through the executor, and says how they are."""

@@ -1,0 +1,1 @@
+"""From the results of checks to verdicts, free of I/O."""

@@ -1,0 +1,85 @@
+"""Keeps the registry's verdicts equal to the wanted ones, whatever made them differ."""
+
+import asyncio
+from collections.abc import Iterable, Mapping
+from itertools import islice
+
+import structlog
+
+from agent_reach.connection import Connection
+from agent_reach.errors import ReachError
+from agent_reach.v1.health_pb2 import TargetRef
+from agent_reach.v1.registry_pb2 import ReportHealthRequest, ReportHealthResponse
+from prober_svc.health.judgement import alike
+from reach_core.catalog.health import Verdict
+from reach_core.catalog.mirror import Mirror
+from reach_core.catalog.records import Key
+
+log = structlog.get_logger()
+
+BATCH = 1000
+# Every write makes each mirror publish a catalog, so changes that come close together share one.
+_GATHER = 0.02
+_RETRY = 0.5
+_TIMEOUT = 5.0
+
+
+class Reporter:
+    def __init__(
+        self, mirror: Mirror, connection: Connection, member_id: str, wanted: Mapping[str, Verdict]
+    ) -> None:
+        self._mirror = mirror
+        self._connection = connection
+        self._member_id = member_id
+        self._wanted = wanted
+        self._suspects: set[str] = set()
+        self._noted = asyncio.Event()
+        self._failing = False
+
+    def note(self, keys: Iterable[str]) -> None:
+        """These verdicts changed, on either side."""
+        self._suspects.update(keys)
+        if self._suspects:
+            self._noted.set()
+
+    async def run(self) -> None:
+        while True:
+            await self._noted.wait()
+            self._noted.clear()
+            self._suspects = {
+                key for key in self._suspects if not self._is_stored(key, self._wanted.get(key))
+            }
+            batch = {key: self._wanted.get(key) for key in islice(self._suspects, BATCH)}
+            stored = not batch or await self._store(batch)
+            self.note(())  # a key stays suspect until the mirror shows what is wanted
+            await asyncio.sleep(_GATHER if stored else _RETRY)
+
+    def _is_stored(self, key: str, verdict: Verdict | None) -> bool:
+        return alike(self._mirror.catalog.verdicts.get(key), verdict)
+
+    async def _store(self, batch: Mapping[str, Verdict | None]) -> bool:
+        reports = [_report(key, verdict) for key, verdict in batch.items()]
+        request = ReportHealthRequest(member=self._member_id, reports=reports)
+        try:
+            async with asyncio.timeout(_TIMEOUT):
+                response = await self._connection.call(request, ReportHealthResponse)
+                await self._mirror.reached(response.revision)
+        except (ReachError, TimeoutError) as error:
+            if not self._failing:
+                log.warning(
+                    "cannot store verdicts; will keep trying", cause=str(error) or "timeout"
+                )
+            self._failing = True
+            return False
+        self._failing = False
+        return all(self._is_stored(key, verdict) for key, verdict in batch.items())
+
+
+def _report(key: str, verdict: Verdict | None) -> ReportHealthRequest.Report:
+    workspace, env, _, name = Key.parse(key)
+    capability, _, entrypoint = name.partition("/")
+    target = TargetRef(workspace=workspace, env=env, capability=capability, entrypoint=entrypoint)
+    if verdict is None:
+        return ReportHealthRequest.Report(target=target)
+    target.fingerprint = verdict.fingerprint
+    return ReportHealthRequest.Report(target=target, verdict=verdict.to_proto())

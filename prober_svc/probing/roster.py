@@ -1,0 +1,178 @@
+"""The checks that a catalog calls for, and the verdicts that they lead to. Free of I/O."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from prober_svc.changes import Place
+from prober_svc.health.judgement import alike, judge
+from prober_svc.health.track import Finding, Outcome, Track
+from prober_svc.probing.schedule import Attempt, Check, Schedule
+from prober_svc.settings import ProberSettings
+from reach_core.catalog.health import State, Verdict
+from reach_core.catalog.model import Catalog, Scope, Target
+
+# In ping intervals: how long the executor may be away before health is UNCHECKED.
+_PATIENCE = 2
+# In recheck intervals: how often what is condemned is tried again.
+_PING_RETRY, _PROBE_RETRY = 4, 10
+
+PingKey = tuple[object, ...]
+
+
+@dataclass(slots=True)
+class _Subject:
+    """A target, with the checks that judge it."""
+
+    target: Target
+    ping_key: PingKey
+    ping: Check
+    probe: Check | None
+    inherited: Verdict | None
+    # The first ping that counts for it.
+    first_ticket: int = 0
+
+
+class Roster:
+    """`update` and `finish` return the keys of the verdicts that they changed."""
+
+    def __init__(
+        self,
+        settings: ProberSettings,
+        schedule: Schedule,
+        wall_clock: Callable[[], float],
+        inherited: Mapping[str, Verdict],
+    ) -> None:
+        self.verdicts: dict[str, Verdict] = {}
+        self._settings = settings
+        self._schedule = schedule
+        self._wall_clock = wall_clock
+        self._inherited = dict(inherited)
+        self._subjects: dict[str, _Subject] = {}
+        self._keys: dict[Place, set[str]] = {}
+        self._pings: dict[PingKey, Check] = {}
+
+    def update(self, catalog: Catalog, places: Iterable[Place]) -> set[str]:
+        """Follow the listings that changed. Every other check keeps its record and its turn."""
+        touched: set[str] = set()
+        for place in places:
+            scope, listing = catalog.scope(place.workspace, place.env), place.listing(catalog)
+            entries = listing.majors.values() if listing else ()
+            targets = {target.key: target for entry in entries for target in entry.targets}
+            for target in targets.values():
+                self._enrol(target, _ping_key(scope, target))
+            for key in self._keys.pop(place, set()) - targets.keys():
+                self._dismiss(key)
+                touched.add(key)
+            if targets:
+                self._keys[place] = set(targets)
+            touched.update(targets)
+        self._inherited.clear()
+        return self._rejudge(touched)
+
+    def finish(self, attempt: Attempt, finding: Finding) -> set[str]:
+        check, key = attempt.check, attempt.target.key
+        standing, was_failing = check.track.standing, check.track.failures
+        was_troubled = check.track.state not in (None, State.HEALTHY)
+        self._schedule.finish(attempt, finding)
+        if finding.outcome is Outcome.MISSED and key in check.targets:
+            # The executor may not know this one card, so the next attempt names another.
+            check.targets[key] = check.targets.pop(key)
+        if check.track.standing == standing and not was_failing:
+            return set()
+        if not check.business and check.track.state != (standing and standing.state):
+            self._follow_ping(check, was_troubled)
+        return self._rejudge(check.targets)
+
+    def _follow_ping(self, ping: Check, was_troubled: bool) -> None:
+        """Business probes rest while nothing answers, and run at once when something does."""
+        for key in ping.targets:
+            if probe := self._subjects[key].probe:
+                if ping.track.state is State.UNREACHABLE:
+                    self._schedule.stop(probe)
+                elif was_troubled:
+                    self._schedule.hurry(probe)
+
+    def _enrol(self, target: Target, ping_key: PingKey) -> None:
+        key, fingerprint = target.key, target.endpoint.fingerprint
+        inherited = self._inherited.get(key)
+        subject = self._subjects.get(key)
+        if subject and (subject.target.endpoint.fingerprint, subject.ping_key) != (
+            fingerprint,
+            ping_key,
+        ):
+            self._dismiss(key)
+            subject, inherited = None, self.verdicts.get(key)
+        if subject is None:
+            if inherited and inherited.fingerprint != fingerprint:
+                inherited = None
+            subject = self._subjects[key] = self._admit(target, ping_key, inherited)
+        subject.target = subject.ping.targets[key] = target
+        if subject.probe:
+            subject.probe.targets[key] = target
+
+    def _admit(self, target: Target, ping_key: PingKey, inherited: Verdict | None) -> _Subject:
+        if (ping := self._pings.get(ping_key)) is None:
+            ping = self._pings[ping_key] = self._start(target, False, self._settings.ping_interval)
+        spec = target.card.spec.probe
+        probe = self._start(target, True, spec.every) if spec and target.card.is_read else None
+        subject = _Subject(target, ping_key, ping, probe, inherited)
+        if ping.track.failures:
+            # A provider that registers at an address that was dead has most likely come back.
+            subject.first_ticket = ping.track.begun + 1
+            self._schedule.hurry(ping)
+        return subject
+
+    def _start(self, target: Target, business: bool, interval: float) -> Check:
+        retry = self._settings.recheck_interval * (_PROBE_RETRY if business else _PING_RETRY)
+        track = Track(_PATIENCE * self._settings.ping_interval)
+        check = Check(business, target.endpoint.origins[0], interval, min(interval, retry), track)
+        self._schedule.hurry(check)
+        return check
+
+    def _dismiss(self, key: str) -> None:
+        subject = self._subjects.pop(key)
+        for check in filter(None, (subject.ping, subject.probe)):
+            del check.targets[key]
+            if not check.targets:
+                self._schedule.stop(check)
+        if not subject.ping.targets:
+            del self._pings[subject.ping_key]
+
+    def _rejudge(self, keys: Iterable[str]) -> set[str]:
+        changed = set()
+        for key in keys:
+            old, new = self.verdicts.get(key), self._judge(key)
+            if alike(old, new):
+                continue
+            changed.add(key)
+            if new is None:
+                del self.verdicts[key]
+                continue
+            earlier = old or self._subjects[key].inherited
+            since = earlier.since if earlier and earlier.state is new.state else self._wall_clock()
+            self.verdicts[key] = replace(new, since=since)
+        return changed
+
+    def _judge(self, key: str) -> Verdict | None:
+        if (subject := self._subjects.get(key)) is None:
+            return None
+        if subject.ping.track.heard < subject.first_ticket:
+            return subject.inherited
+        probe = subject.probe.track if subject.probe else None
+        verdict = judge(subject.ping.track, probe, subject.inherited)
+        return verdict and replace(verdict, fingerprint=subject.target.endpoint.fingerprint)
+
+
+def _ping_key(scope: Scope, target: Target) -> PingKey:
+    """Targets share a ping when it would be the same request."""
+    endpoint = target.endpoint
+    path = endpoint.spec.http.health_path if endpoint.spec.http else ""
+    key: PingKey = (scope.workspace, endpoint.origins, path)
+    if name := endpoint.spec.credential:
+        binding = scope.credentials.get(name)
+        if path or (binding and binding.spec.tls):
+            # A card that may not use the credential must not fail the ping of those that may.
+            key += (scope.env, name, binding and binding.refusal(target.card, endpoint))
+    return key

@@ -1,0 +1,33 @@
+"""`ProberService` over gRPC."""
+
+from collections.abc import AsyncIterator
+
+from agent_reach.v1 import prober_pb2 as pb
+from prober_svc.service import ProberService
+from reach_core.access.caller import Caller
+from reach_core.access.gate import Gate
+from reach_core.serving.handlers import Context, Servicer, streaming, unary
+
+
+class ProberRpc(Servicer):
+    def __init__(self, gate: Gate, service: ProberService) -> None:
+        super().__init__(gate)
+        self._service = service
+
+    @unary
+    async def GetHealth(
+        self, caller: Caller, request: pb.GetHealthRequest, _: Context
+    ) -> pb.GetHealthResponse:
+        return self._service.get_health(caller, request)
+
+    @unary
+    async def ListHealth(
+        self, caller: Caller, request: pb.ListHealthRequest, _: Context
+    ) -> pb.ListHealthResponse:
+        return self._service.list_health(caller, request)
+
+    @streaming
+    def WatchHealth(
+        self, caller: Caller, request: pb.WatchHealthRequest
+    ) -> AsyncIterator[pb.WatchHealthResponse]:
+        return self._service.watch_health(caller, request)

@@ -1,0 +1,86 @@
+"""The prober. The leader checks providers; every prober answers, from the stored verdicts."""
+
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import replace
+
+import structlog
+
+from agent_reach.connection import Connection
+from agent_reach.v1 import prober_pb2 as pb
+from prober_svc.probing.term import Term, leader
+from prober_svc.settings import ProberSettings
+from prober_svc.views import Watcher, named_entries, render
+from reach_core.access.caller import Caller
+from reach_core.access.decision import choose_scope, find_entry, reachable_scopes
+from reach_core.access.rpcs import require
+from reach_core.catalog.health import Verdict
+from reach_core.catalog.mirror import Mirror
+from reach_core.catalog.model import Catalog
+from reach_core.serving.paging import page
+
+log = structlog.get_logger()
+
+
+class ProberService:
+    def __init__(
+        self, settings: ProberSettings, mirror: Mirror, connection: Connection, member_id: str
+    ) -> None:
+        self._settings = settings
+        self._mirror = mirror
+        self._connection = connection
+        self._member_id = member_id
+
+    async def run(self) -> None:
+        """Probe whenever this prober leads, until cancelled."""
+        # Verdicts end with their leader's lease, so the next leader must have kept its own copy.
+        inherited: Mapping[str, Verdict] = {}
+        seen: Catalog | None = None
+        while True:
+            seen = await self._mirror.changed(seen)
+            if leader(seen) != self._member_id:
+                inherited = seen.verdicts or inherited
+                continue
+            log.info("leading the probers", member=self._member_id)
+            inherited = {**inherited, **seen.verdicts}
+            term = Term(self._settings, self._mirror, self._connection, self._member_id, inherited)
+            inherited = await term.run()
+
+    def get_health(self, caller: Caller, request: pb.GetHealthRequest) -> pb.GetHealthResponse:
+        require(caller, "GetHealth")
+        catalog = self._mirror.catalog
+        scope = choose_scope(catalog, caller, request.env)
+        name = request.name.partition("@")[0]
+        if not caller.sees(name):  # answered exactly as if it did not exist
+            others = {key: each for key, each in scope.listings.items() if key != name}
+            scope = replace(scope, listings=others)
+        entry = find_entry(scope, caller, request.name)
+        return pb.GetHealthResponse(
+            capability=render(catalog, caller, scope.env, request.name, entry)
+        )
+
+    def list_health(self, caller: Caller, request: pb.ListHealthRequest) -> pb.ListHealthResponse:
+        require(caller, "ListHealth")
+        catalog = self._mirror.catalog
+        # A space sorts before anything in a name, so the order is by environment first.
+        rows = {
+            f"{scope.env} {name}": (scope.env, name, entry)
+            for scope in reachable_scopes(catalog, caller, request.env)
+            for listing in scope.listings.values()
+            if caller.sees(listing.default.name)
+            for name, entry in named_entries(listing).items()
+        }
+        found, token = page(
+            rows, request.page_size, request.page_token, lambda row: render(catalog, caller, *row)
+        )
+        return pb.ListHealthResponse(capabilities=found, next_page_token=token)
+
+    async def watch_health(
+        self, caller: Caller, request: pb.WatchHealthRequest
+    ) -> AsyncIterator[pb.WatchHealthResponse]:
+        require(caller, "WatchHealth")
+        watcher = Watcher(caller, request.env, request.name)
+        seen: Catalog | None = None
+        while True:
+            seen = await self._mirror.changed(seen)
+            for response in watcher.advance(seen):
+                yield response
