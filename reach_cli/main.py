@@ -13,11 +13,16 @@ import typer
 
 from agent_reach.errors import ReachError, Reason
 from reach_cli.options import Json
-from reach_cli.output import FAILED, MISUSE, print_error, print_json, say
+from reach_cli.output import FAILED, INTERRUPTED, MISUSE, print_error, print_json, say
 
 # The modules of `reach_cli.commands`, in the order of the help. A command loads only its own.
 GROUPS = {
+    "demo": ("demo",),
     "server": ("up", "serve", "status"),
+    "resources": ("apply", "get", "delete"),
+    "calls": ("find", "call"),
+    "health": ("health",),
+    "api_keys": ("api-key",),
 }
 
 
@@ -30,7 +35,7 @@ def main() -> NoReturn:
     try:
         sys.exit(run(sys.argv[1:]))
     except KeyboardInterrupt:
-        sys.exit(130)
+        sys.exit(INTERRUPTED)
     except BrokenPipeError:
         # Python flushes once more on its way out, and would complain of the same pipe.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

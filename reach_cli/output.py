@@ -1,5 +1,6 @@
 """Everything that a command prints goes through here, so that others' text stays text."""
 
+import io
 import os
 import re
 import sys
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 FAILED = 1
 MISUSE = 2
+INTERRUPTED = 130
 
 # What a terminal would obey: control characters, and those that reorder the text around them.
 _OBEYED = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -60,11 +62,12 @@ def print_yaml(value: Any) -> None:
     from ruamel.yaml import YAML
 
     yaml = YAML()
-    yaml.width = 100
+    yaml.width = sys.maxsize
     yaml.indent(mapping=2, sequence=4, offset=2)
     yaml.representer.add_representer(str, _represent_text)
-    yaml.dump(value, sys.stdout.buffer)
-    sys.stdout.flush()
+    text = io.StringIO()
+    yaml.dump(value, text)
+    typer.echo(inert(text.getvalue()).encode(), nl=False)
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Styled]]) -> None:

@@ -1,0 +1,156 @@
+"""`find` and `call`: what an agent does."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from agent_reach import jsontext
+from agent_reach.connection import finish
+from agent_reach.durations import parse_duration, roughly
+from agent_reach.errors import shorten
+from agent_reach.results import Failure, Found, Result
+from reach_cli.options import Env, Json
+from reach_cli.output import FAILED, Styled, print_json, print_table, say, state
+from reach_cli.remote import connected
+
+app = typer.Typer()
+
+# Far above what the executor takes, so that the refusal is the executor's; it only bounds a pipe.
+_MOST_ARGUMENT_BYTES = 16 * 1024 * 1024
+
+
+@app.command()
+def find(
+    intent: Annotated[str, typer.Argument(metavar="INTENT", help="In English or Chinese.")],
+    env: Env = "",
+    limit: Annotated[int, typer.Option(min=1, max=50, metavar="N", help="Candidates to show.")] = 5,
+    as_json: Json = False,
+) -> None:
+    """Find the capability for an intent. Nothing is called."""
+    with connected() as client:
+        found = finish(client.find(intent, env=env, limit=limit))
+    (print_json if as_json else _print_found)(found)
+
+
+@app.command()
+def call(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="Or NAME@MAJOR to pin a version.")],
+    args: Annotated[
+        str,
+        typer.Option(
+            "--args", metavar="JSON", help="A JSON object, @FILE, or - for standard input."
+        ),
+    ] = "{}",
+    idempotency_key: Annotated[
+        str, typer.Option(metavar="KEY", help="Names one write. Reuse it to repeat that write.")
+    ] = "",
+    env: Env = "",
+    timeout: Annotated[
+        str, typer.Option(metavar="DURATION", help="Shortens the card's deadline: 500ms, 2s.")
+    ] = "",
+    as_json: Json = False,
+) -> None:
+    """Call a capability. Exits 1 unless the outcome is OK."""
+    arguments, seconds = _read_arguments(args), _read_timeout(timeout)
+    with connected() as client:
+        result = finish(
+            client.call(name, arguments, env=env, idempotency_key=idempotency_key, timeout=seconds)
+        )
+    (print_json if as_json else _print_result)(result)
+    if not result.ok:
+        raise typer.Exit(FAILED)
+
+
+def _read_arguments(given: str) -> dict[str, Any]:
+    try:
+        if given == "-":
+            text = sys.stdin.buffer.read(_MOST_ARGUMENT_BYTES + 1)
+        elif given.startswith("@"):
+            with Path(given[1:]).expanduser().open("rb") as file:
+                text = file.read(_MOST_ARGUMENT_BYTES + 1)
+        else:
+            text = given.encode()
+        if len(text) > _MOST_ARGUMENT_BYTES:
+            raise _bad_arguments("too large. Arguments are at most 1 MiB")
+        arguments = jsontext.decode(text.decode("utf-8-sig"))
+    except OSError as error:
+        raise _bad_arguments(f"cannot read {given[1:]}: {error.strerror}") from None
+    except ValueError as error:
+        raise _bad_arguments(f"""{error}. Write it like --args '{{"sku": "AB1"}}'""") from None
+    if not isinstance(arguments, dict):
+        raise _bad_arguments("""it must be a JSON object, like '{"sku": "AB1"}'""")
+    return arguments
+
+
+def _bad_arguments(problem: str) -> typer.BadParameter:
+    return typer.BadParameter(problem, param_hint="--args")
+
+
+def _read_timeout(given: str) -> float | None:
+    if not given:
+        return None
+    try:
+        return parse_duration(f"{given}s" if given[-1].isdigit() else given)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--timeout") from None
+
+
+def _print_found(found: Found) -> None:
+    if found.match:
+        say("Match: ", Styled(found.match, "green"))
+    else:
+        say(Styled("No match. ", "yellow"), found.message)
+    if found.router != "semantic":
+        say(Styled("Ranked by keywords alone; `reach status` says why.", "dim"))
+    if not found.candidates:
+        return
+    say()
+    rows = (
+        [
+            each.name,
+            f"{each.score:.2f}",
+            each.effect,
+            state(each.health),
+            shorten(each.description, 120) if each.usable else Styled(each.blocked_because, "red"),
+        ]
+        for each in found.candidates
+    )
+    print_table(["NAME", "SCORE", "EFFECT", "HEALTH", "DESCRIPTION"], rows)
+
+
+def _print_result(result: Result) -> None:
+    """The data goes to stdout, so that it can be piped, and the rest to stderr."""
+    if result.ok:
+        print_json(result.data)
+        facts = [
+            f"from {result.entrypoint}" + (" (a fallback)" if result.used_fallback else ""),
+            result.as_of and f"as of {result.as_of}",
+            "cached" if result.cached else "",
+            "replayed" if result.replayed else "",
+        ]
+        say(state(result.outcome), " ", Styled(", ".join(filter(None, facts)), "dim"), err=True)
+    elif result.error:
+        say(state(result.outcome), f" {result.error.reason}: {result.error.message}", err=True)
+    else:
+        say(state(result.outcome), f" as call {result.call_id}", err=True)
+    details = _advice(result.error) if result.error else []
+    details += [
+        (f"tried {each.entrypoint}", f"{each.reason}: {each.message}")
+        for each in result.attempts
+        if each.reason and (result.ok or len(result.attempts) > 1)
+    ]
+    details += [("warning", each) for each in result.warnings]
+    for label, text in [*details, ("note", result.note)]:
+        if text:
+            say(Styled(f"  {label}: ", "dim"), text, err=True)
+
+
+def _advice(failure: Failure) -> list[tuple[str, str]]:
+    return [
+        *((each.path or "arguments", each.message) for each in failure.violations),
+        ("retry after", roughly(failure.retry_after) if failure.retry_after else ""),
+        ("alternatives", ", ".join(failure.alternatives)),
+        ("tell the user", failure.fallback_message),
+    ]

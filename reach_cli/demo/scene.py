@@ -1,0 +1,52 @@
+"""What a step acts with. Whatever it asks of Reach is shown with the live answer."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from agent_reach.client import AsyncClient
+from agent_reach.results import Found, Result
+from reach_cli.demo.narrator import Narrator
+from reach_cli.demo.shop.opening import Shop
+from reach_cli.output import Styled, json_text, state
+
+
+@dataclass
+class Scene:
+    shop: Shop
+    admin: AsyncClient
+    agent: AsyncClient
+    tell: Narrator
+
+    async def find(self, intent: str) -> Found:
+        self.tell.request("find", f'"{intent}"')
+        found = await self.agent.find(intent)
+        if found.match:
+            confidence = Styled(f" confidence {found.confidence:.2f}", "dim")
+            self.tell.detail(Styled(found.match, "green"), confidence)
+        else:
+            self.tell.detail(Styled("no match ", "yellow"), Styled(found.message, "dim"))
+        return found
+
+    async def call(self, name: str, **arguments: Any) -> Result:
+        self.tell.request("call", f"{name} {json_text(arguments)}")
+        result = await self.agent.call(name, arguments)
+        if result.error:
+            self.tell.detail(state(result.outcome), f" {result.error.reason}")
+            self.tell.detail(Styled(result.error.message, "dim"))
+            return result
+        for attempt in result.attempts[:-1]:
+            self.tell.detail(Styled(f"{attempt.entrypoint}: {attempt.message}", "dim"))
+        source = Styled(f" from {result.entrypoint}", "dim")
+        self.tell.detail(state(result.outcome), f" {json_text(result.data)}", source)
+        return result
+
+    async def await_health(self, name: str, wanted: str) -> tuple[dict[str, Any], float]:
+        """The capability's health once it is in the state `wanted`, and the seconds that took."""
+        (health,), seconds = await self.tell.wait_for(
+            f"{name} to be {wanted}",
+            lambda: self.admin.health(name),
+            lambda seen: seen[0]["state"] == wanted,
+        )
+        self.tell.request("health", name)
+        self.tell.detail(state(health["state"]), " ", Styled(health["reason"], "dim"))
+        return health, seconds

@@ -1,0 +1,109 @@
+"""The shop's HTTP servers. They know nothing of Reach, as a real provider need not."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Any, Self
+
+from aiohttp import web
+
+STOCK = {"AB12345678": 123, "CD87654321": 0, "PROBE001": 1}
+_WEATHER = {"Beijing": (3, "clear"), "Shanghai": (11, "rain"), "Shenzhen": (22, "cloudy")}
+
+
+class Service:
+    """A server on a free loopback port, which it takes again after a stop."""
+
+    def __init__(self, *routes: web.RouteDef) -> None:
+        self._routes = routes
+        self._port = 0
+        self._runner: web.AppRunner | None = None
+
+    @property
+    def origin(self) -> str:
+        return f"http://127.0.0.1:{self._port}"
+
+    async def __aenter__(self) -> Self:
+        await self.start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.stop()
+
+    async def start(self) -> None:
+        if self._runner:
+            return
+        application = web.Application()
+        application.add_routes(self._routes)
+        self._runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", self._port).start()
+        self._port = self._runner.addresses[0][1]
+
+    async def stop(self) -> None:
+        if runner := self._runner:
+            self._runner = None
+            await runner.cleanup()
+
+
+class Inventory(Service):
+    def __init__(self, token: str) -> None:
+        super().__init__(web.get("/stock/{sku}", self._stock))
+        self._token = token
+        self.answered = dict.fromkeys(STOCK, 0)
+
+    async def _stock(self, request: web.Request) -> web.Response:
+        if request.headers.get("Authorization") != f"Bearer {self._token}":
+            return _refusal(401, "the warehouse token is missing or wrong")
+        if (sku := request.match_info["sku"]) not in STOCK:
+            return _refusal(404, f"no such SKU; try {' or '.join(STOCK)}")
+        self.answered[sku] += 1
+        data = {"sku": sku, "stock": STOCK[sku], "shelf": "E-14", "as_of": _ago(timedelta())}
+        return web.json_response({"data": data})
+
+
+class Weather(Service):
+    def __init__(self) -> None:
+        super().__init__(web.get("/weather", self._weather))
+        self.data_age = timedelta()
+
+    async def _weather(self, request: web.Request) -> web.Response:
+        if (city := request.query.get("city", "")) not in _WEATHER:
+            return _refusal(404, "no station in that city")
+        celsius, sky = _WEATHER[city]
+        report = {"city": city, "celsius": celsius, "sky": sky, "observed_at": _ago(self.data_age)}
+        return web.json_response(report)
+
+
+class Orders(Service):
+    def __init__(self) -> None:
+        super().__init__(
+            web.get("/orders/{id}", self._status), web.post("/orders/{id}/refunds", self._refund)
+        )
+        self._orders: dict[str, dict[str, Any]] = {
+            "SO-1001": {"status": "shipped", "paid": 199, "refunded": 0},
+            "SO-1002": {"status": "delivered", "paid": 899, "refunded": 0},
+        }
+
+    async def _status(self, request: web.Request) -> web.Response:
+        if (order := self._orders.get(request.match_info["id"])) is None:
+            return self._no_such_order()
+        return web.json_response(order)
+
+    async def _refund(self, request: web.Request) -> web.Response:
+        if (order := self._orders.get(request.match_info["id"])) is None:
+            return self._no_such_order()
+        amount = (await request.json())["amount"]
+        if amount > order["paid"] - order["refunded"]:
+            return _refusal(422, "that is more than is left to refund")
+        order["refunded"] += amount
+        return web.json_response({"refunded": amount}, status=201)
+
+    def _no_such_order(self) -> web.Response:
+        return _refusal(404, f"no such order; try {' or '.join(self._orders)}")
+
+
+def _refusal(status: int, message: str) -> web.Response:
+    return web.json_response({"message": message}, status=status)
+
+
+def _ago(age: timedelta) -> str:
+    return (datetime.now(UTC) - age).isoformat(timespec="seconds")
