@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from router_svc.ranking.document import Document
-from router_svc.ranking.keywords import KeywordIndex
+from router_svc.ranking.keywords import KeywordIndex, KeywordMatch
 from router_svc.ranking.reader import Floats
 from router_svc.ranking.space import CloseLook, Meaning, Space
-from router_svc.ranking.verdict import Evidence, Verdict, confidence, verdict
+from router_svc.ranking.terms import is_chinese
+from router_svc.ranking.verdict import Evidence, Verdict, decide
 
 _MAX_INTENT_CHARACTERS = 2048
 _CONTENDERS = 8
@@ -18,7 +20,11 @@ _KEYWORD_WEIGHT = 0.03
 _NEAREST_WEIGHT = 0.3
 _VOTE_WEIGHT = 1.0
 _NOT_FOR_WEIGHT = 2.0
+# `not_for` counts once it is nearly as close to the intent as the card's own nearest text.
 _NOT_FOR_ONSET = 0.9
+# One very close text vouches for a card whose texts, taken together, are far apart.
+_ONE_TEXT_DISCOUNT = 0.2
+_RIVALS = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +36,7 @@ class Hit:
     semantic: float  # likeness in meaning to the card as a whole
     keyword: float  # shared words
     examples: float  # likeness to its single texts, examples above all; leading cards only
-    not_for: float  # zero or negative; leading cards only
+    not_for: float  # zero or negative
     terms: tuple[str, ...]  # the intent's words that the card has
 
 
@@ -39,6 +45,13 @@ class Ranking:
     verdict: Verdict
     confidence: float  # 0 to 1, that the best card fits
     hits: tuple[Hit, ...]  # best first; with NOTHING they are merely the nearest
+
+
+class _Candidate(NamedTuple):
+    card: int
+    hit: Hit
+    look: CloseLook
+    coverage: float
 
 
 class Index:
@@ -80,37 +93,56 @@ class Index:
         if not intent or not len(cards):
             return Ranking(Verdict.NOTHING, 0.0, ())
 
-        keyword = _KEYWORD_WEIGHT * words.scores
         meaning = Meaning(self._spaces, intent, len(self.names))
-        scores = meaning.similarities + keyword
-        contenders = _best(scores, cards, _CONTENDERS)
-        looks = dict(zip(contenders, meaning.look_closely(contenders), strict=True))
+        candidates = self._candidates(words, meaning, cards, limit)
+        best = candidates[0]
+        document = self._documents[best.card]
+        scores = [candidate.hit.score for candidate in candidates]
+        evidence = Evidence(
+            closeness=max(best.look.centre, best.look.nearest - _ONE_TEXT_DISCOUNT)
+            + best.hit.not_for,
+            coverage=best.coverage,
+            lead=scores[0] - sum(scores[1 : 1 + _RIVALS]) / _RIVALS,
+            commonness=meaning.commonness(best.card),
+            cross_language=is_chinese(intent)
+            not in map(is_chinese, (document.summary, *document.examples)),
+            cards=int(np.count_nonzero(allowed)) if allowed is not None else len(self.names),
+            examples=len(document.examples),
+        )
+        if self.semantic:
+            confidence = evidence.by_meaning()
+        else:
+            confidence = 0.0 if best.hit.not_for else evidence.by_keyword()
+        hits = tuple(candidate.hit for candidate in candidates[:limit])
+        return Ranking(decide(confidence, threshold, scores), confidence, hits)
+
+    def _candidates(
+        self, words: KeywordMatch, meaning: Meaning, cards: NDArray[np.intp], limit: int
+    ) -> list[_Candidate]:
+        """Scores every card cheaply, then the leading few text by text. Best first."""
+        keyword = _KEYWORD_WEIGHT * words.scores
+        # Deep enough that the answer is the same at every limit, even if all contenders sink.
+        depth = _CONTENDERS + max(limit, 1 + _RIVALS)
+        leaders = _best(meaning.similarities + keyword, cards, depth)
+        contenders = leaders[:_CONTENDERS]
+        looks = meaning.look_closely(contenders) + [CloseLook()] * len(leaders[_CONTENDERS:])
         # The vote is only as good as the examples behind it.
         taught = sum(bool(self._documents[card].examples) for card in contenders) / len(contenders)
-        hits = []
-        for card in _best(scores, cards, max(limit, _CONTENDERS)):
-            look = looks.setdefault(card, CloseLook())
+        candidates = []
+        for card, look, (shared, coverage) in zip(
+            leaders, looks, words.shared(leaders), strict=True
+        ):
             parts = (
                 float(meaning.similarities[card]),
                 float(keyword[card]),
                 _NEAREST_WEIGHT * look.nearest + _VOTE_WEIGHT * taught * look.vote,
-                _NOT_FOR_WEIGHT * min(_NOT_FOR_ONSET * look.nearest - look.not_for, 0),
+                _NOT_FOR_WEIGHT * min(_NOT_FOR_ONSET * look.nearest - look.not_for, 0.0)
+                if self.semantic
+                else -float(keyword[card]) * words.names_any(self._documents[card].not_for),
             )
-            hits.append((card, Hit(self.names[card], sum(parts), *parts, words.words_in(card))))
-        hits.sort(key=lambda pair: -pair[1].score)
-
-        card, best = hits[0]
-        rivals = [hit.score for _, hit in hits[1:6]]
-        evidence = Evidence(
-            nearest=looks[card].nearest + best.not_for,
-            coverage=words.weight_in(card) / max(sum(words.weights), 1e-6),
-            cards=len(cards),
-        )
-        sureness = confidence(evidence, self.semantic)
-        gap = best.score - rivals[0] if rivals else 1
-        return Ranking(
-            verdict(sureness, threshold, gap), sureness, tuple(hit for _, hit in hits[:limit])
-        )
+            hit = Hit(self.names[card], sum(parts), *parts, shared)
+            candidates.append(_Candidate(card, hit, look, coverage))
+        return sorted(candidates, key=lambda candidate: -candidate.hit.score)
 
 
 def _best(scores: Floats, cards: NDArray[np.intp], count: int) -> list[int]:

@@ -1,8 +1,10 @@
 """BM25 over all of a card's text."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,27 +31,35 @@ class Bag:
         )
 
 
-@dataclass(frozen=True, slots=True)
+class _Term(NamedTuple):
+    word: str
+    rarity: float
+    cards: NDArray[np.intp]  # ascending
+
+
 class KeywordMatch:
     """One intent against every card."""
 
-    scores: NDArray[np.float32]
-    words: list[str]
-    weights: list[float]
-    holders: list[NDArray[np.intp]]
+    def __init__(self, scores: NDArray[np.float32], found: dict[str, _Term]) -> None:
+        self.scores = scores
+        self._terms = found
 
-    def words_in(self, card: int) -> tuple[str, ...]:
-        return tuple(self.words[term] for term in self._terms_in(card))
+    def shared(self, cards: list[int]) -> list[tuple[tuple[str, ...], float]]:
+        """For each card, the intent's words that it has, and their share of the intent's rarity."""
+        held: list[list[_Term]] = [[] for _ in cards]
+        wanted = np.array(cards)
+        for term in self._terms.values():
+            if len(term.cards):
+                has = term.cards.take(term.cards.searchsorted(wanted), mode="clip") == wanted
+                for position in has.nonzero()[0].tolist():
+                    held[position].append(term)
+        total = sum(term.rarity for term in self._terms.values()) or 1
+        return [(tuple(t.word for t in some), sum(t.rarity for t in some) / total) for some in held]
 
-    def weight_in(self, card: int) -> float:
-        return sum(self.weights[term] for term in self._terms_in(card))
-
-    def _terms_in(self, card: int) -> list[int]:
-        return [
-            term
-            for term, cards in enumerate(self.holders)
-            if (place := cards.searchsorted(card)) < len(cards) and cards[place] == card
-        ]
+    def names_any(self, phrases: Sequence[str]) -> bool:
+        """Whether the intent has every term of one of the phrases."""
+        needed = ({term for term, _ in terms(phrase)} for phrase in phrases)
+        return any(some and some <= self._terms.keys() for some in needed)
 
 
 class KeywordIndex:
@@ -71,10 +81,10 @@ class KeywordIndex:
         hashes = np.array([hash(term) for term in words], np.int64)
         starts = self._hashes.searchsorted(hashes)
         ends = self._hashes.searchsorted(hashes, "right")
-        weights = np.log((self._size + 1) / (ends - starts + 0.5)).tolist()
         scores = np.zeros(self._size, np.float32)
-        holders = []
-        for start, end, weight in zip(starts.tolist(), ends.tolist(), weights, strict=True):
-            holders.append(self._cards[start:end])
-            scores[holders[-1]] += weight * self._strengths[start:end]
-        return KeywordMatch(scores, list(words.values()), weights, holders)
+        found = {}
+        for term, start, end in zip(words, starts.tolist(), ends.tolist(), strict=True):
+            rarity = math.log((self._size + 1) / (end - start + 0.5))
+            found[term] = _Term(words[term], rarity, self._cards[start:end])
+            scores[found[term].cards] += rarity * self._strengths[start:end]
+        return KeywordMatch(scores, found)

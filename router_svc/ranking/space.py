@@ -36,7 +36,9 @@ class Space:
         centroids = np.array([reading.centroid for reading in readings])
         self._mean = centroids.sum(axis=0) / (len(held) + _PRIOR_CARDS)
         sample = Passages.join([r.fits for r in held[:: len(held) // _SPREAD_SAMPLE + 1]])
-        spread = np.concatenate([reader.matrix(sample) - self._mean, reader.background])
+        # Alone, a few cards would have their own directions whitened away.
+        prior = reader.background * (_PRIOR_CARDS / (len(held) + _PRIOR_CARDS)) ** 0.5
+        spread = np.concatenate([reader.matrix(sample) - self._mean, prior])
         variances, directions = np.linalg.eigh(spread.T @ spread)
         self._whitening = directions / np.sqrt(variances / variances.mean() + _WHITENING_DAMPER)
         self._cards = unit((centroids - self._mean) @ self._whitening)
@@ -73,9 +75,9 @@ class Meaning:
 
     def __init__(self, spaces: Sequence[Space], intent: str, size: int) -> None:
         spaces = [space for space in spaces if space.reader.reads(intent)]
-        self.models = sum((space.holds for space in spaces), np.zeros(size, np.float32))
+        models = sum((space.holds for space in spaces), np.zeros(size, np.float32))
         self._views = [
-            (space, space.reader.intent(intent), space.holds / np.maximum(self.models, 1))
+            (space, space.reader.intent(intent), space.holds / np.maximum(models, 1))
             for space in spaces
         ]
         self.similarities: Floats = np.zeros(size, np.float32)
@@ -87,3 +89,11 @@ class Meaning:
         for space, vector, shares in self._views:
             rows += shares[cards, None] * space.look_closely(vector, cards)
         return [CloseLook(*row) for row in rows.tolist()]
+
+    def commonness(self, card: int) -> float:
+        """How much the intent resembles everyday requests, to the models that judged `card`."""
+        # The very nearest is left out: it may be the same request, and this card may serve it.
+        return sum(
+            float(shares[card] * np.sort(space.reader.background @ vector)[-6:-1].mean())
+            for space, vector, shares in self._views
+        )

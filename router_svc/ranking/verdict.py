@@ -1,36 +1,68 @@
-"""Whether the best card fits at all, and whether it stands clear of the next."""
+"""Whether the best card fits at all, and whether it stands clear of the next.
+
+No cosine cut-off carries over between catalogues, so confidence is a logistic model that knows the
+catalogue's size and the card's examples. Its weights were fitted once, on catalogues of 1 to 4,076
+cards drawn from ToolE, CLINC150, ACEBench, Seal-Tools and a small model-labelled bilingual set.
+They hold for the default models and today's scores: fit them again when either changes.
+"""
 
 import math
 from dataclasses import dataclass
 from enum import Enum
 
 DEFAULT_THRESHOLD = 0.5
-_CLOSE = 0.01
+# A runner-up with this share of the best score is right about as often as the best.
+_CLOSE = 0.95
+_MAX_COUNTED_EXAMPLES = 10
 
 
 class Verdict(Enum):
     MATCH = "match"
-    SHORTLIST = "shortlist"
+    SHORTLIST = "shortlist"  # something fits, but the leading cards are too close to call
     NOTHING = "nothing"
 
 
 @dataclass(frozen=True, slots=True)
 class Evidence:
-    nearest: float
-    coverage: float
-    cards: int
+    """What speaks for and against the best card."""
+
+    closeness: float  # its cosine to the intent, less any `not_for` penalty
+    coverage: float  # the share of the intent's words that it has, weighted by rarity
+    lead: float  # its score over the mean of the next five
+    commonness: float  # the intent's cosine to everyday requests, which resemble any card a little
+    cross_language: bool  # cosines run lower between languages
+    cards: int  # among more cards, the best is closer by chance
+    examples: int  # a card with examples is closer to everything
+
+    def by_meaning(self) -> float:
+        return _logistic(
+            -1.6
+            + 15.1 * self.closeness
+            + 3.5 * self.lead
+            - 5.9 * self.commonness
+            + 0.6 * self.cross_language
+            - 0.42 * math.log(self.cards)
+            - 0.48 * min(self.examples, _MAX_COUNTED_EXAMPLES)
+        )
+
+    def by_keyword(self) -> float:
+        return _logistic(
+            0.75
+            + 4.7 * self.coverage
+            + 23 * self.lead
+            - 0.58 * math.log(self.cards)
+            - 0.17 * min(self.examples, _MAX_COUNTED_EXAMPLES)
+        )
 
 
-def confidence(e: Evidence, semantic: bool) -> float:
-    logit = (
-        14 * e.nearest + 4 * e.coverage - 3 - 0.4 * math.log(e.cards)
-        if semantic
-        else 10 * e.coverage - 2
-    )
-    return 1 / (1 + math.exp(-max(logit, -30)))
-
-
-def verdict(confidence: float, threshold: float | None, gap: float) -> Verdict:
+def decide(confidence: float, threshold: float | None, scores: list[float]) -> Verdict:
+    """`scores` are those of the leading cards, best first."""
     if confidence < (DEFAULT_THRESHOLD if threshold is None else threshold):
         return Verdict.NOTHING
-    return Verdict.SHORTLIST if gap < _CLOSE else Verdict.MATCH
+    if len(scores) > 1 and scores[1] >= _CLOSE * scores[0]:
+        return Verdict.SHORTLIST
+    return Verdict.MATCH
+
+
+def _logistic(logit: float) -> float:
+    return (1 + math.tanh(logit / 2)) / 2
