@@ -1,0 +1,1 @@
+"""The executor: every byte sent to a provider, and every secret."""

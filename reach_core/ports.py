@@ -6,6 +6,8 @@ from typing import Protocol
 from agent_reach.results import Result
 from reach_core.access.caller import Caller
 
+MAX_ARGUMENT_BYTES = 1024 * 1024
+
 
 @dataclass(slots=True)
 class Invocation:

@@ -1,0 +1,1 @@
+"""The router: from an intent to the capability that serves it."""

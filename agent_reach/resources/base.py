@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from datetime import timedelta
 from enum import StrEnum
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, Self
 
 from pydantic import (
     AfterValidator,
@@ -24,15 +24,6 @@ class Model(BaseModel):
     def document(self) -> dict[str, Any]:
         """The form that a file holds: plain values, without defaults."""
         return self.model_dump(mode="json", exclude_defaults=True)
-
-
-class Resource(Model):
-    """A document that stands alone. Its class name is its `kind`."""
-
-    per_environment: ClassVar[bool] = True
-
-    def document(self) -> dict[str, Any]:
-        return {"kind": type(self).__name__, **super().document()}
 
 
 class Choice(StrEnum):
@@ -88,3 +79,12 @@ Pattern = Annotated[
     str, matching(r"[A-Za-z0-9_.*-]{1,128}", "use a name, in which `*` stands for any text")
 ]
 HeaderName = Annotated[str, matching(r"[A-Za-z0-9_!#$%&*+.^`|~-]+", "not a header name")]
+
+
+class Resource(Model):
+    """A document that stands alone. Its class name is its `kind`."""
+
+    name: Name
+
+    def document(self) -> dict[str, Any]:
+        return {"kind": type(self).__name__, **super().document()}

@@ -75,7 +75,6 @@ class Retry(Model):
 
 
 class Capability(Resource):
-    name: Name
     display_name: str = ""
     version: Version = "1.0.0"
     env: Name

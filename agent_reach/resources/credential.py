@@ -89,7 +89,6 @@ class Tls(Model):
 
 
 class Credential(Resource):
-    name: Name
     env: Name
     bearer: Secret | None = None
     header: HeaderSecret | None = None

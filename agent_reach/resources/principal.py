@@ -1,8 +1,6 @@
 """Who calls, and what they are granted."""
 
-from typing import ClassVar
-
-from agent_reach.resources.base import Choice, Name, Pattern, Resource
+from agent_reach.resources.base import Choice, Pattern, Resource
 
 
 class Role(Choice):
@@ -15,9 +13,6 @@ class Role(Choice):
 
 
 class Principal(Resource):
-    per_environment: ClassVar[bool] = False
-
-    name: Name
     description: str = ""
     roles: list[Role] = [Role.AGENT]
     # The capabilities that it may call or, as a provider, register.

@@ -15,7 +15,6 @@ from reach_core.catalog.card import Card, load_card
 from reach_core.catalog.health import Verdict
 from reach_core.catalog.model import Binding, Catalog, Entry, Listing, Target
 from reach_core.catalog.records import ApiKey, Key, Kind, Member, Stored, decode_stored
-from reach_core.patterns import Patterns
 
 log = structlog.get_logger()
 T = TypeVar("T")
@@ -164,8 +163,7 @@ def _resource(stored: Stored, kind: type[T]) -> T:
 
 
 def _binding(_: Key, stored: Stored) -> Binding:
-    credential = _resource(stored, Credential)
-    return Binding(credential, Patterns(credential.cards))
+    return Binding.of(_resource(stored, Credential))
 
 
 def _caller(key: Key, stored: Stored) -> Caller:

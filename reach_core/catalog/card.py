@@ -18,6 +18,7 @@ from reach_core.expressions import Condition, Projection, condition, projection
 
 READ_TIMEOUT, READ_DEADLINE = 4.0, 10.0
 WRITE_TIMEOUT, WRITE_DEADLINE = 15.0, 30.0
+LONGEST_DEADLINE = 600.0
 DEFAULT_RETRIES = 3
 
 # Weak, so that these share what is in use and keep nothing else. The instances of a provider share
@@ -118,9 +119,9 @@ class Card:
             raise invalid(faults)
 
         # A timeout that the card states is not cut short by a deadline that it does not state.
-        longest = max(endpoint.timeout for endpoint in self.endpoints)
+        stated = sum(entrypoint.timeout or 0 for entrypoint in spec.entrypoints)
         usual = READ_DEADLINE if self.is_read else WRITE_DEADLINE
-        self.deadline = spec.deadline or max(usual, longest + 1)
+        self.deadline = spec.deadline or min(max(usual, stated + 1), LONGEST_DEADLINE)
 
     def _check_probe_arguments(self, arguments: dict[str, Any], faults: list[Violation]) -> None:
         try:

@@ -55,21 +55,29 @@ class Listing:
     default: Entry
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, slots=True, weakref_slot=True, eq=False)
 class Binding:
     """A credential, with the cards that may use it."""
 
     spec: Credential
     cards: Patterns
 
-    def refusal(self, card: Card, endpoint: Endpoint) -> str:
-        """Why this entrypoint may not use the credential, or nothing."""
-        if card.name not in self.cards:
-            return f"Credential {self.spec.name!r} does not list {card.name} under `cards`."
-        for origin in endpoint.origins:
-            if origin not in self.spec.origins:
-                return f"Credential {self.spec.name!r} does not list {origin} under `origins`."
-        return ""
+    @classmethod
+    def of(cls, credential: Credential) -> "Binding":
+        return cls(credential, Patterns(credential.cards))
+
+
+def credential_fault(binding: Binding | None, card: Card, endpoint: Endpoint) -> str:
+    """Why an entrypoint may not use the credential that it names, or nothing."""
+    name = endpoint.spec.credential
+    if binding is None:
+        return f"There is no Credential {name!r} in {card.spec.env}; an admin can apply one."
+    if card.name not in binding.cards:
+        return f"Credential {name!r} does not list {card.name} under `cards`."
+    for origin in endpoint.origins:
+        if origin not in binding.spec.origins:
+            return f"Credential {name!r} does not list {origin} under `origins`."
+    return ""
 
 
 @dataclass(frozen=True, slots=True, eq=False)

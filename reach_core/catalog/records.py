@@ -9,6 +9,7 @@ from agent_reach import jsontext
 
 NONE = "-"
 DEFAULT_WORKSPACE = "default"
+NULL = msgspec.Raw(b"null")
 
 
 class Kind(StrEnum):
@@ -48,6 +49,10 @@ class Stored(msgspec.Struct, frozen=True, omit_defaults=True):
     def fields(self) -> Any:
         return msgspec.json.decode(self.spec)
 
+    @property
+    def deleted(self) -> bool:
+        return self.spec == NULL
+
     def encode(self) -> str:
         return jsontext.encode(self).decode()
 
@@ -55,7 +60,7 @@ class Stored(msgspec.Struct, frozen=True, omit_defaults=True):
 decode_stored = msgspec.json.Decoder(Stored).decode
 
 # Written over an instance just before its lease is revoked, which tells an exit from an expiry.
-WITHDRAWN = Stored(msgspec.Raw(b"null")).encode()
+WITHDRAWN = Stored(NULL).encode()
 
 
 def spec_of(value: Any) -> msgspec.Raw:

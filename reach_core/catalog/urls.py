@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import parse_qsl, quote
 
 from agent_reach import jsontext
 from agent_reach.errors import Violation, did_you_mean, pointer
@@ -41,7 +41,9 @@ class UrlTemplate:
         self._origin_variables = tuple(dict.fromkeys(_VARIABLE.findall(origin)))
         self._origins = _origins(origin, self._origin_variables, properties or {})
         self.origins = tuple(dict.fromkeys(self._origins.values()))
-        self.has_query = bool(query)
+        self.query_names = frozenset(
+            name for name, _ in parse_qsl(query[1:], keep_blank_values=True)
+        )
         self._segments = [each for each in path.split("/") if _VARIABLE.search(each)]
         # Literal text at even positions, and the names of arguments between them.
         self._pieces = [

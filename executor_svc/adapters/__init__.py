@@ -1,0 +1,1 @@
+"""One adapter for each kind of provider. An adapter only sends, and says whether it sent."""

@@ -1,0 +1,64 @@
+"""The seam between the executor and a kind of provider."""
+
+import ssl
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from agent_reach.results import Delivery
+from reach_core.catalog.model import Target
+
+MAX_ANSWER_BYTES = 16 * 1024 * 1024
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Auth:
+    """A credential, ready to send."""
+
+    headers: Mapping[str, str] = field(default_factory=dict)
+    query: Mapping[str, str] = field(default_factory=dict)
+    tls: ssl.SSLContext | None = None
+    # Every spelling in which a provider might echo the secret.
+    secrets: tuple[str, ...] = ()
+
+
+NO_AUTH = Auth()
+
+
+@dataclass(slots=True)
+class Outbound:
+    target: Target
+    arguments: dict[str, Any]
+    timeout: float
+    auth: Auth = NO_AUTH
+    # Trace context, environment and idempotency key.
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Answer:
+    """What came of one attempt."""
+
+    delivery: Delivery
+    # Empty if the provider did what was asked.
+    reason: str = ""
+    message: str = ""
+    status: int = 0
+    data: Any = None
+    # The provider did what was asked, but its answer could not be read, for this cause.
+    unreadable: str = ""
+    # Whether a write may have been applied, although the attempt failed.
+    in_doubt: bool = False
+    # Whether the fault is of a kind that passes.
+    retryable: bool = False
+    retry_after: float | None = None
+
+
+class Adapter(Protocol):
+    """Neither method retries, and neither raises for a fault of the provider or the network."""
+
+    async def send(self, outbound: Outbound) -> Answer: ...
+
+    async def ping(self, outbound: Outbound) -> Answer: ...
+
+    async def close(self) -> None: ...

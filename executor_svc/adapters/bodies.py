@@ -1,0 +1,47 @@
+"""The body of an answer as a JSON value."""
+
+import base64
+from email.message import Message
+from functools import lru_cache
+from typing import Any
+
+from agent_reach import jsontext
+
+
+def decode_body(body: bytes, content_type: str) -> Any:
+    """Raises ValueError if the body is not what its type says."""
+    if not body:
+        return None
+    media, charset = _parse_type(content_type)
+    is_json = media.endswith(("/json", "+json"))
+    if is_json and charset == "utf-8-sig" and not body.startswith(b"\xef"):
+        return _json(body)
+    if not (is_json or media.startswith("text/") or media.endswith(("/xml", "+xml"))):
+        return {"media_type": media, "base64": base64.b64encode(body).decode()}
+    try:
+        text = body.decode(charset)
+    except (UnicodeError, LookupError):
+        raise ValueError(f"it is not {charset.removesuffix('-sig')} text") from None
+    if is_json:
+        return _json(text)
+    if text.lstrip().startswith(("{", "[")):  # many servers send JSON under another type
+        try:
+            return jsontext.decode(text)
+        except ValueError:
+            pass
+    return text
+
+
+def _json(text: str | bytes) -> Any:
+    try:
+        return jsontext.decode(text)
+    except ValueError as error:
+        raise ValueError(f"it is not valid JSON ({error})") from None
+
+
+@lru_cache(maxsize=256)
+def _parse_type(content_type: str) -> tuple[str, str]:
+    header = Message()
+    header["content-type"] = content_type
+    charset = header.get_content_charset("utf-8")
+    return header.get_content_type(), "utf-8-sig" if charset in ("utf-8", "utf8") else charset

@@ -1,0 +1,142 @@
+"""HTTP providers, on aiohttp."""
+
+import asyncio
+import math
+import os
+from functools import lru_cache
+
+import aiohttp
+from aiohttp import ClientHandlerType, ClientRequest, ClientResponse
+from aiohttp.http_exceptions import HttpProcessingError
+from yarl import URL
+
+from agent_reach.durations import roughly
+from agent_reach.errors import Reason
+from agent_reach.results import Delivery
+from executor_svc.adapters.base import MAX_ANSWER_BYTES, Answer, Outbound
+from executor_svc.adapters.bodies import decode_body
+from executor_svc.adapters.http_answer import classify
+from executor_svc.adapters.http_request import HttpRequest, build_request, with_query
+
+# Under the 5 s after which many servers close an idle connection. A write that meets such a close
+# cannot be told from one whose reply was lost.
+_IDLE_CONNECTION = 4.0
+
+
+class _ConnectionLost(Exception):
+    pass
+
+
+async def _never_resend(request: ClientRequest, send: ClientHandlerType) -> ClientResponse:
+    """aiohttp silently resends GET, PUT and DELETE when it sees one of these two errors."""
+    try:
+        return await send(request)
+    except aiohttp.ClientConnectorError:
+        raise
+    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError):
+        raise _ConnectionLost from None
+
+
+_FAULTS = (_ConnectionLost, aiohttp.ClientError, HttpProcessingError, OSError)
+
+
+class HttpAdapter:
+    def __init__(self) -> None:
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_CONNECTION),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            middlewares=(_never_resend,),
+        )
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def send(self, outbound: Outbound) -> Answer:
+        return await self._exchange(build_request(outbound), outbound, read_body=True)
+
+    async def ping(self, outbound: Outbound) -> Answer:
+        endpoint, auth = outbound.target.endpoint, outbound.auth
+        path = endpoint.spec.http.health_path if endpoint.spec.http else ""
+        requests = [
+            HttpRequest(
+                "GET", with_query(origin + path, dict(auth.query)), dict(auth.headers), None
+            )
+            if path
+            # `/` may be a page that is costly to make, and any status will do.
+            else HttpRequest("OPTIONS", f"{origin}/", {}, None)
+            for origin in endpoint.origins
+        ]
+        answers = await asyncio.gather(
+            *(self._exchange(request, outbound, read_body=False) for request in requests)
+        )
+        # With a host for each enum value, the entrypoint serves for as long as one of them does.
+        if any(not each.reason or (each.status and not path) for each in answers):
+            return Answer(Delivery.ANSWERED)
+        return answers[0]
+
+    async def _exchange(
+        self, request: HttpRequest, outbound: Outbound, *, read_body: bool
+    ) -> Answer:
+        try:
+            response = await self._session.request(
+                request.method,
+                URL(request.url, encoded=True),
+                headers=request.headers,
+                data=request.body,
+                allow_redirects=False,
+                timeout=_timeouts(outbound.timeout),
+                ssl=outbound.auth.tls or True,
+            )
+        except _FAULTS as error:
+            return _fault(error, outbound.timeout)
+        answer = classify(response.status, response.headers.get("retry-after"))
+        try:
+            if read_body:
+                body = await _read(response)
+                answer.data = decode_body(body, response.headers.get("content-type", ""))
+        except ValueError as error:
+            answer.unreadable = str(error)
+        except _FAULTS:
+            answer.unreadable = "it broke off, or did not end in time"
+            answer.retryable = answer.retryable or not answer.reason
+        finally:
+            response.release()
+        return answer
+
+
+@lru_cache(maxsize=256)
+def _timeouts(seconds: float) -> aiohttp.ClientTimeout:
+    # Connecting gives up first, which is how a timeout before sending is told from one after it.
+    return aiohttp.ClientTimeout(total=seconds, connect=seconds * 0.8, ceil_threshold=math.inf)
+
+
+async def _read(response: ClientResponse) -> bytes:
+    chunks, size = [], 0
+    while not response.content.at_eof():
+        chunks.append(await response.content.readany())
+        size += len(chunks[-1])
+        if size > MAX_ANSWER_BYTES:
+            raise ValueError(f"it is larger than {MAX_ANSWER_BYTES >> 20} MiB")
+    return b"".join(chunks)
+
+
+def _fault(error: BaseException, timeout: float) -> Answer:
+    """In our own words, because aiohttp's quote the URL, and a query may hold a secret."""
+    if isinstance(error, aiohttp.ClientSSLError):
+        cause = getattr(error.__cause__, "verify_message", None) or "the handshake failed"
+        message = f"TLS to the provider failed ({cause}); see the `tls` of its Credential"
+        return Answer(Delivery.NOT_SENT, Reason.UNAVAILABLE, message)
+    if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
+        if isinstance(error, aiohttp.ClientConnectorDNSError):
+            cause = "its host name is unknown"
+        else:
+            cause = os.strerror(error.errno).lower() if error.errno else "no connection in time"
+        message = f"Cannot connect to the provider ({cause})"
+        return Answer(Delivery.NOT_SENT, Reason.UNAVAILABLE, message, retryable=True)
+    if isinstance(error, TimeoutError):
+        reason, message = Reason.TIMEOUT, f"The provider did not answer within {roughly(timeout)}"
+    elif isinstance(error, aiohttp.ClientResponseError | HttpProcessingError):
+        reason, message = Reason.UPSTREAM_ERROR, "The provider's answer is not valid HTTP"
+    else:
+        reason, message = Reason.UNAVAILABLE, "The connection broke before the provider answered"
+    return Answer(Delivery.MAYBE_SENT, reason, message, in_doubt=True, retryable=True)

@@ -1,0 +1,1 @@
+"""Getting an admitted call to a provider: breakers, retries, credentials and fallback."""

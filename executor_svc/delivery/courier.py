@@ -1,0 +1,180 @@
+"""The attempts of one call, within its deadline. Nothing else in Reach retries a provider."""
+
+import asyncio
+from random import Random
+from time import monotonic, time
+
+from agent_reach.durations import roughly
+from agent_reach.errors import Reason
+from agent_reach.resources import Idempotency
+from agent_reach.results import Attempt, Delivery, Failure, Outcome, Result
+from executor_svc.adapters.base import Answer, Outbound
+from executor_svc.call import Call
+from executor_svc.delivery.breaker import Mark
+from executor_svc.delivery.lanes import Lane, Lanes
+from executor_svc.delivery.retries import backoff
+from executor_svc.delivery.sender import Sender
+from executor_svc.results.reading import Reading, read_answer
+from reach_core.access.decision import Decision, Route
+from reach_core.catalog.mirror import Mirror
+from reach_core.catalog.model import Target
+
+# With less time left, an attempt could only leave a write in doubt.
+_SHORTEST_ATTEMPT = 0.005
+
+
+class Courier:
+    def __init__(self, mirror: Mirror, sender: Sender, random: Random | None = None) -> None:
+        self.lanes = Lanes()
+        self._mirror = mirror
+        self._sender = sender
+        self._random = random or Random()
+
+    async def deliver(self, call: Call, decision: Decision) -> Result:
+        """Try each route before retrying any. A write that may have been applied stays put."""
+        card = decision.card
+        routes = self._by_load(decision.routes) if decision.entry.dynamic else decision.routes
+        due = [(0.0, route) for route in routes]
+        in_doubt = False
+        failure: Answer | None = None
+        for retry in range(card.retries + 1):
+            later: list[tuple[float, Route]] = []
+            for not_before, route in due:
+                target, now = route[0], monotonic()
+                if now < not_before:
+                    later.append((not_before, route))
+                    continue
+                if call.deadline - now < _SHORTEST_ATTEMPT:
+                    break
+                lane = self.lanes.of(target, now)
+                if self._has_left(decision, target) or (retry and not lane.budget.spend(now)):
+                    continue
+                if not retry:
+                    lane.budget.earn()
+                answer, reading = await self._attempt(call, decision, route, lane, now)
+                if reading:
+                    return _success(call, target, reading)
+                if failure is None or answer.reason != Reason.CIRCUIT_OPEN:
+                    failure = answer
+                in_doubt = in_doubt or (answer.in_doubt and not card.is_read)
+                now = monotonic()
+                again = answer.retryable and not lane.breaker.wait(now)
+                next_try = now + (answer.retry_after or 0), route
+                if in_doubt:
+                    # 409 is how a provider says that the first request is still under way.
+                    again = target.endpoint.repeatable and (again or answer.status == 409)
+                    later = [next_try] if again else []
+                    break
+                if answer.reason == Reason.REJECTED:
+                    return _failure(call, answer, in_doubt=False)
+                if again:
+                    later.append(next_try)
+            if not later or retry == card.retries:
+                break
+            now = monotonic()
+            pause = max(backoff(retry, self._random), min(when for when, _ in later) - now + 0.002)
+            if now + pause >= call.deadline - _SHORTEST_ATTEMPT:
+                break
+            await asyncio.sleep(pause)
+            due = later
+        return _failure(call, failure or _nothing_sent(call), in_doubt=in_doubt)
+
+    async def _attempt(
+        self, call: Call, decision: Decision, route: Route, lane: Lane, started: float
+    ) -> tuple[Answer, Reading | None]:
+        target, arguments = route
+        endpoint, reading = target.endpoint, None
+        lane.used = started
+        if (permit := lane.breaker.permit(started)) is None:
+            answer = _circuit_open(lane, started)
+        else:
+            headers = {"traceparent": call.traceparent, "x-reach-env": call.env}
+            if endpoint.spec.idempotency is Idempotency.HEADER:
+                headers["idempotency-key"] = f'"{call.scoped_key()}"'
+            timeout = min(endpoint.timeout, call.deadline - started)
+            outbound = Outbound(target, arguments, timeout, headers=headers)
+            mark = Mark.NONE
+            lane.in_flight += 1
+            try:
+                answer = await self._sender.send(decision.scope, outbound)
+                reading = read_answer(target.card, answer, time())
+                mark = _mark(target, answer, timeout, monotonic() - started)
+            finally:
+                lane.in_flight -= 1
+                lane.breaker.record(permit, mark, monotonic())
+            if mark is Mark.FAILED:
+                # Other callers are shown this, so it holds nothing that the provider said.
+                lane.last_fault = f"{answer.reason} {answer.status or ''}".strip()
+        elapsed = round((monotonic() - started) * 1000, 3)
+        call.attempts.append(
+            Attempt(
+                target.id, answer.delivery, answer.status, answer.reason, answer.message, elapsed
+            )
+        )
+        return answer, reading
+
+    def _by_load(self, routes: list[Route]) -> list[Route]:
+        now = monotonic()
+
+        def load(route: Route) -> tuple[int, int, float]:
+            lane = self.lanes.of(route[0], now)
+            return route[0].endpoint.position, lane.in_flight, lane.used
+
+        return sorted(routes, key=load)
+
+    def _has_left(self, decision: Decision, target: Target) -> bool:
+        """An instance that withdrew since the decision has been told that nothing more comes."""
+        if not target.instance:
+            return False
+        scope = self._mirror.catalog.scope(target.workspace, decision.scope.env)
+        entry = scope.find(target.card.reference)
+        if entry is decision.entry:
+            return False
+        return entry is None or all(each.key != target.key for each in entry.targets)
+
+
+def _mark(target: Target, answer: Answer, timeout: float, elapsed: float) -> Mark:
+    # A refusal and stale data both show a provider that is up; the prober judges the data.
+    if answer.reason in ("", Reason.REJECTED, Reason.STALE_DATA):
+        return Mark.SLOW if elapsed > target.endpoint.slow_after else Mark.GOOD
+    # Else one impatient caller could open the breaker for all.
+    allowed = min(target.endpoint.timeout, target.card.deadline)
+    if timeout < allowed * 0.9 and elapsed >= timeout * 0.75 and answer.retryable:
+        return Mark.NONE
+    if answer.reason == Reason.CREDENTIAL_FAILED and answer.delivery is Delivery.NOT_SENT:
+        return Mark.NONE
+    return Mark.FAILED
+
+
+def _circuit_open(lane: Lane, now: float) -> Answer:
+    cause = lane.last_fault or "slow answers"
+    message = f"The provider is being rested after repeated faults ({cause})"
+    wait = round(max(lane.breaker.wait(now), 1.0), 1)
+    return Answer(Delivery.NOT_SENT, Reason.CIRCUIT_OPEN, message, retry_after=wait)
+
+
+def _nothing_sent(call: Call) -> Answer:
+    if call.deadline - monotonic() < _SHORTEST_ATTEMPT:
+        allowed = roughly(max(call.deadline - call.started, 0))
+        return Answer(Delivery.NOT_SENT, Reason.TIMEOUT, f"{allowed} left no time to send the call")
+    message = "Its provider has just withdrawn"
+    return Answer(Delivery.NOT_SENT, Reason.UNAVAILABLE, message, retryable=True)
+
+
+def _success(call: Call, target: Target, reading: Reading) -> Result:
+    call.version = target.card.spec.version
+    call.warnings += reading.warnings
+    result = call.result(Outcome.OK)
+    result.data, result.as_of, result.note = reading.data, reading.as_of, target.card.note
+    result.entrypoint, result.used_fallback = target.id, target.endpoint.position > 0
+    return result
+
+
+def _failure(call: Call, answer: Answer, *, in_doubt: bool) -> Result:
+    message = answer.message.rstrip(".") + "."
+    if in_doubt:
+        message += " The write may have been applied: find out before you repeat it."
+        return call.result(Outcome.UNKNOWN, Failure(answer.reason, message, status=answer.status))
+    wait = answer.retry_after or (1.0 if answer.retryable else None)
+    failure = Failure(answer.reason, message, retry_after=wait, status=answer.status)
+    return call.result(Outcome.FAILED, failure)

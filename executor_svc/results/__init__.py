@@ -1,0 +1,1 @@
+"""From a provider's answer to the data that an agent sees."""

@@ -1,0 +1,105 @@
+"""The HTTP interface. Calls skip the framework, which would cost more than the call itself."""
+
+import math
+from urllib.parse import parse_qsl
+
+from starlette.types import Receive, Scope, Send
+
+from agent_reach import jsontext
+from agent_reach.durations import parse_duration
+from agent_reach.errors import ReachError, Reason
+from agent_reach.results import Failure, Outcome, Result
+from reach_core.access.gate import Gate
+from reach_core.ports import MAX_ARGUMENT_BYTES, Calls, Invocation
+from reach_core.serving.handlers import presentable
+
+_CALL = "/v1/call/"
+_STATUSES: dict[str, int] = {
+    Reason.UNAUTHENTICATED: 401,
+    Reason.PERMISSION_DENIED: 403,
+    Reason.EGRESS_DENIED: 403,
+    Reason.NOT_FOUND: 404,
+    Reason.ENV_REQUIRED: 400,
+    Reason.INVALID_REQUEST: 400,
+    Reason.INVALID_ARGUMENTS: 400,
+    Reason.CONFLICT: 409,
+    Reason.REJECTED: 422,
+    Reason.UNAVAILABLE: 503,
+    Reason.CIRCUIT_OPEN: 503,
+    Reason.TIMEOUT: 504,
+    Reason.INTERNAL: 500,
+}
+
+
+def status_of(result: Result) -> int:
+    if result.outcome is Outcome.OK:
+        return 200
+    if result.outcome is Outcome.PENDING:
+        return 202
+    # Not 502, 503 or 504, which clients and proxies take as an invitation to send it again.
+    if result.outcome is Outcome.UNKNOWN or result.error is None:
+        return 500
+    return _STATUSES.get(result.error.reason, 502)
+
+
+class HttpEdge:
+    def __init__(self, gate: Gate, calls: Calls) -> None:
+        self._gate = gate
+        self._calls = calls
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            if scope["method"] != "POST" or not scope["path"].startswith(_CALL):
+                raise ReachError(Reason.NOT_FOUND, "Call a capability with POST /v1/call/NAME.")
+            result = await self._call(scope, receive)
+        except Exception as error:
+            result = Result(Outcome.FAILED, error=Failure.of(presentable(error)))
+        body = jsontext.encode(result)
+        headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+        if result.error and result.error.retry_after:
+            headers.append((b"retry-after", b"%d" % math.ceil(result.error.retry_after)))
+        if (status := status_of(result)) == 401:
+            headers.append((b"www-authenticate", b"Bearer"))
+        await send({"type": "http.response.start", "status": status, "headers": headers})
+        await send({"type": "http.response.body", "body": body})
+
+    async def _call(self, scope: Scope, receive: Receive) -> Result:
+        headers: dict[bytes, bytes] = dict(scope["headers"])
+        caller = await self._gate.identify(headers.get(b"authorization", b"").decode("latin-1"))
+        call = Invocation(scope["path"][len(_CALL) :], await _read_body(receive))
+        if key := headers.get(b"idempotency-key"):
+            call.idempotency_key = key.decode(errors="replace").removeprefix('"').removesuffix('"')
+        if traceparent := headers.get(b"traceparent"):
+            call.traceparent = traceparent.decode("latin-1")
+        if scope["query_string"]:
+            _read_options(call, scope["query_string"].decode(errors="replace"))
+        return await self._calls.invoke(caller, call)
+
+
+async def _read_body(receive: Receive) -> bytes:
+    """Stops just past the limit; the executor then refuses the call as it would at any door."""
+    body = bytearray()
+    while True:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            raise ReachError(Reason.INVALID_REQUEST, "The request broke off.")
+        body += message["body"]
+        if not message["more_body"] or len(body) > MAX_ARGUMENT_BYTES:
+            return bytes(body)
+
+
+def _read_options(call: Invocation, query: str) -> None:
+    try:
+        for name, value in parse_qsl(query):
+            if name == "env":
+                call.env = value
+            elif name == "intent":
+                call.intent = value
+            elif name == "timeout":
+                call.timeout = parse_duration(value)
+            else:
+                raise ValueError(
+                    f"{name[:40]!r} is not one of env, intent and timeout; arguments go in the body"
+                )
+    except ValueError as error:
+        raise ReachError(Reason.INVALID_REQUEST, f"In the query, {error}.") from None

@@ -1,0 +1,51 @@
+"""A `Stack` as a process: on uvloop, until a signal."""
+
+import asyncio
+import gc
+import resource
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+
+import uvloop
+from pydantic import ValidationError
+
+from agent_reach.errors import ReachError, Reason
+from reach_core.logs import configure_logs
+from reach_stack.settings import StackSettings
+from reach_stack.stack import Stack
+
+# Calls free their objects by reference count; collecting at Python's usual 700 would only rescan
+# the catalogue.
+_COLLECT_AFTER = 50_000
+
+
+def run(settings: StackSettings, on_ready: Callable[[Stack], None]) -> None:
+    configure_logs(settings.log_level)
+    gc.set_threshold(_COLLECT_AFTER)
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):  # macOS reports a limit that it then refuses
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    try:
+        uvloop.run(_serve(settings, on_ready))
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise ReachError(
+            Reason.INVALID_REQUEST, f"{error.title}: {fault['loc'][0]}: {fault['msg']}."
+        ) from None
+
+
+async def _serve(settings: StackSettings, on_ready: Callable[[Stack], None]) -> None:
+    task = asyncio.current_task()
+    assert task is not None
+
+    def stop() -> None:
+        if not task.cancelling():
+            task.cancel()
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop)
+    with suppress(asyncio.CancelledError):
+        async with Stack(settings) as stack:
+            on_ready(stack)
+            await stack.failure()

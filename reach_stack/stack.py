@@ -1,0 +1,223 @@
+"""Any of the four services in one process. `reach up` and `reach serve` both build this."""
+
+import asyncio
+import secrets
+import socket
+from collections.abc import Callable, Coroutine
+from contextlib import AsyncExitStack
+from typing import Any, Self
+
+from pydantic import SecretStr
+
+from agent_reach.connection import SERVICES, Connection
+from agent_reach.errors import ReachError, Reason
+from agent_reach.home import Home
+from agent_reach.lease import Lease
+from agent_reach.v1 import executor_pb2_grpc, prober_pb2_grpc, registry_pb2_grpc, router_pb2_grpc
+from agent_reach.v1.registry_pb2 import Member, RegisterRequest
+from reach_core.access.api_keys import new_key
+from reach_core.access.gate import Gate
+from reach_core.catalog.mirror import Mirror
+from reach_core.serving.feed import RemoteFeed
+from reach_core.serving.server import Server, join, listen
+from reach_stack.file_lock import try_lock
+from reach_stack.settings import StackSettings
+
+_EVERY_ADDRESS = ("0.0.0.0", "::")
+_JOIN_PATIENCE = 30.0
+
+
+class Stack:
+    """Serves for as long as its `async with` block lasts, then stops gracefully.
+
+    Each service is imported only if it runs here, so a lone executor never loads a model's runtime.
+    """
+
+    def __init__(self, settings: StackSettings) -> None:
+        if unknown := sorted(set(settings.services) - SERVICES.keys()):
+            raise ReachError(
+                Reason.INVALID_REQUEST,
+                f"There is no service {unknown[0]!r}. The services are {', '.join(SERVICES)}.",
+            )
+        self.settings = settings
+        self.home = Home(settings.home)
+        self.member_id = secrets.token_hex(6)
+        self.grpc = self.http = self.admin_key = ""
+        self._cleanup = AsyncExitStack()
+        self._tasks: list[asyncio.Task[None]] = []
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self._start()
+        except BaseException:
+            await self._cleanup.aclose()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._cleanup.aclose()
+
+    async def failure(self) -> None:
+        """Raises when a task that the services need has died."""
+        done, _ = await asyncio.wait(self._tasks, return_when=asyncio.FIRST_COMPLETED)
+        done.pop().result()
+
+    async def _start(self) -> None:
+        settings, services = self.settings, self.settings.services
+        self.home.create()
+        if "registry" in services and not settings.etcd:
+            self._claim_home()
+        listener = None
+        if "executor" in services:
+            listener = self._cleanup.enter_context(
+                listen(settings.host, settings.http_port, "--http-port")
+            )
+        server = Server(settings.host, settings.port)
+        self._cleanup.push_async_callback(server.stop)
+        host = settings.advertise or settings.host
+        host = socket.gethostname() if host in _EVERY_ADDRESS else host
+        self.grpc = join(host, server.port)
+
+        if "registry" in services:
+            service_key = self._key(settings.service_key, "service.key")
+            connection = await self._connect(self.grpc, service_key)
+            gate = await self._start_registry(server, service_key)
+        else:
+            connection = await self._connect(*self._registry_elsewhere())
+            gate = await self._start_mirror(Mirror(RemoteFeed(connection)))
+        if "router" in services:
+            self._start_router(server, gate)
+        if listener:
+            self.http = f"http://{join(host, listener.getsockname()[1])}"
+            await self._start_executor(server, gate, listener)
+        prober = self._add_prober(server, gate, connection) if "prober" in services else None
+        await server.start()
+        # Again, so that it stops before the services behind it.
+        self._cleanup.push_async_callback(server.stop)
+
+        member = Member(id=self.member_id, address=self.grpc, services=services, http=self.http)
+        lease = Lease(connection, RegisterRequest(member=member))
+        await gate.mirror.reached(await lease.acquire(_JOIN_PATIENCE))
+        self._cleanup.push_async_callback(lease.withdraw)
+        if prober:
+            self._spawn(prober())
+        if "registry" in services:
+            self.home.save_addresses(grpc=self.grpc, http=self.http)
+
+    async def _start_registry(self, server: Server, service_key: str) -> Gate:
+        from reach_stack.local_etcd import EtcdStartFailed, LocalEtcd
+        from reach_stack.programs import ProgramUnavailable
+        from registry_svc.api_keys import install_first_keys
+        from registry_svc.etcd import Etcd
+        from registry_svc.rpc import RegistryRpc
+        from registry_svc.service import RegistryService
+        from registry_svc.store import Store
+        from registry_svc.watch import StoreFeed
+
+        target = self.settings.etcd
+        if not target:
+            try:
+                local = LocalEtcd(self.home.path / "etcd")
+                target = (await self._cleanup.enter_async_context(local)).target
+            except (EtcdStartFailed, ProgramUnavailable) as error:
+                raise ReachError(Reason.UNAVAILABLE, str(error)) from None
+        store = Store(await self._cleanup.enter_async_context(Etcd(target)))
+        await store.open()
+        self._spawn(store.run())
+        self.admin_key = self._key(self.settings.admin_key, "admin.key")
+        await install_first_keys(store, self.admin_key, service_key)
+        gate = await self._start_mirror(Mirror(StoreFeed(store)))
+        rpc = RegistryRpc(gate, RegistryService(store, gate.mirror))
+        server.add("registry", rpc, registry_pb2_grpc.add_RegistryServiceServicer_to_server)
+        return gate
+
+    async def _start_mirror(self, mirror: Mirror) -> Gate:
+        self.mirror = mirror
+        running = self._spawn(mirror.run())
+        loaded = asyncio.create_task(mirror.reached(1))
+        try:
+            await asyncio.wait([running, loaded], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            loaded.cancel()
+        if running.done():
+            running.result()
+        return Gate(mirror)
+
+    def _start_router(self, server: Server, gate: Gate) -> None:
+        from router_svc.rpc import RouterRpc
+        from router_svc.service import RouterService
+        from router_svc.settings import RouterSettings
+
+        router = RouterService(RouterSettings(), gate.mirror, self.home.path / "vectors")
+        self._spawn(router.run())
+        server.add(
+            "router", RouterRpc(gate, router), router_pb2_grpc.add_RouterServiceServicer_to_server
+        )
+
+    async def _start_executor(self, server: Server, gate: Gate, listener: socket.socket) -> None:
+        from executor_svc.rpc import ExecutorRpc
+        from executor_svc.service import ExecutorService
+        from reach_edge.http import HttpEdge
+        from reach_edge.server import serving
+
+        executor = ExecutorService(gate.mirror)
+        self._cleanup.push_async_callback(executor.close)
+        self._spawn(executor.run())
+        rpc = ExecutorRpc(gate, executor)
+        server.add("executor", rpc, executor_pb2_grpc.add_ExecutorServiceServicer_to_server)
+        await self._cleanup.enter_async_context(serving(HttpEdge(gate, executor), listener))
+
+    def _add_prober(
+        self, server: Server, gate: Gate, connection: Connection
+    ) -> Callable[[], Coroutine[Any, Any, None]]:
+        from prober_svc.rpc import ProberRpc
+        from prober_svc.service import ProberService
+        from prober_svc.settings import ProberSettings
+
+        prober = ProberService(ProberSettings(), gate.mirror, connection, self.member_id)
+        server.add(
+            "prober", ProberRpc(gate, prober), prober_pb2_grpc.add_ProberServiceServicer_to_server
+        )
+        return prober.run
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._tasks.append(task)
+        self._cleanup.push_async_callback(_cancel, task)
+        return task
+
+    async def _connect(self, address: str, key: str) -> Connection:
+        return await self._cleanup.enter_async_context(Connection(address, key))
+
+    def _claim_home(self) -> None:
+        lock = self._cleanup.enter_context((self.home.path / "lock").open("w"))
+        if not try_lock(lock):
+            raise ReachError(
+                Reason.CONFLICT,
+                f"Reach is already running from {self.home.path}. "
+                "Stop it, or set REACH_HOME to another folder.",
+            )
+
+    def _key(self, given: SecretStr | None, file: str) -> str:
+        if given:
+            return given.get_secret_value()
+        if (key := self.home.read(file)) is None:
+            self.home.write(file, key := new_key())
+        return key
+
+    def _registry_elsewhere(self) -> tuple[str, str]:
+        address = self.settings.url or self.home.addresses().get("grpc")
+        given = self.settings.service_key
+        key = given.get_secret_value() if given else self.home.read("service.key")
+        if not (address and key):
+            raise ReachError(
+                Reason.UNAVAILABLE,
+                "No registry is known. Start `reach serve registry` first or, on another machine, "
+                "pass --url and set REACH_SERVICE_KEY to its state folder's service.key.",
+            )
+        return address, key
+
+
+async def _cancel(task: asyncio.Task[None]) -> None:
+    task.cancel()
+    await asyncio.gather(task, return_exceptions=True)

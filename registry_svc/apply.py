@@ -1,0 +1,119 @@
+"""What an apply or a delete would write, and whether the caller may. Free of I/O."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from agent_reach.errors import ReachError, Reason, Violation
+from agent_reach.resources import Credential, Principal, Role
+from agent_reach.resources.parsing import invalid
+from agent_reach.v1.registry_pb2 import Change
+from reach_core.access.caller import Caller
+from reach_core.access.rpcs import ADMINS, OPERATORS, require_role
+from reach_core.catalog.model import Binding, Catalog, credential_fault
+from reach_core.catalog.records import NONE, NULL, Key, Kind, Stored
+from registry_svc.differences import differences
+from registry_svc.drafts import Draft, at_position
+from registry_svc.view import View
+
+MANAGERS = {
+    Kind.CAPABILITY: OPERATORS,
+    Kind.PRINCIPAL: ADMINS,
+    Kind.CREDENTIAL: ADMINS,
+    Kind.API_KEY: ADMINS,
+}
+
+
+@dataclass(slots=True)
+class Plan:
+    writes: dict[Key, Stored] = field(default_factory=dict)
+    changes: list[Change] = field(default_factory=list)
+
+    def note(self, key: Key, action: str) -> Change:
+        change = Change(
+            kind=key.kind,
+            env="" if key.env == NONE else key.env,
+            name=key.name.removesuffix("@1"),
+            action=action,
+        )
+        self.changes.append(change)
+        return change
+
+    def remove(self, key: Key) -> None:
+        self.writes[key] = Stored(NULL)
+        self.note(key, "deleted")
+
+
+def require_manager(caller: Caller, key: Key) -> None:
+    require_role(caller, MANAGERS[Kind(key.kind)], f"Managing a {key.kind}")
+    if key.env != NONE and not caller.reaches(key.env):
+        raise ReachError(
+            Reason.PERMISSION_DENIED,
+            f"{caller.principal!r} has no access to the environment {key.env!r}.",
+        )
+
+
+def plan_apply(view: View, catalog: Catalog, caller: Caller, drafts: Sequence[Draft]) -> Plan:
+    plan = Plan()
+    faults: list[Violation] = []
+    new_credentials = {
+        (draft.key.env, draft.key.name): Binding.of(draft.resource)
+        for draft in drafts
+        if isinstance(draft.resource, Credential)
+    }
+    for position, draft in enumerate(drafts):
+        key = draft.key
+        require_manager(caller, key)
+        before = view.stored(key)
+        faults += at_position(position, _faults(catalog, caller, draft))
+        if before and before.spec == draft.spec and not before.dynamic:
+            change = plan.note(key, "unchanged")
+        else:
+            plan.writes[key] = Stored(draft.spec)
+            change = plan.note(key, "updated" if before else "created")
+            if before:
+                change.differences.extend(differences(before.fields(), plan.writes[key].fields()))
+        for endpoint in draft.card.endpoints if draft.card else ():
+            if draft.card and (name := endpoint.spec.credential):
+                known = catalog.scope(key.workspace, key.env).credentials.get(name)
+                binding = new_credentials.get((key.env, name), known)
+                if fault := credential_fault(binding, draft.card, endpoint):
+                    change.warnings.append(fault)
+    if faults:
+        raise invalid(faults)
+    return plan
+
+
+def plan_delete(catalog: Catalog, caller: Caller, keys: Sequence[Key]) -> Plan:
+    plan = Plan()
+    for key in keys:
+        if _has_instances(catalog, key):
+            raise ReachError(Reason.CONFLICT, f"{key.name} has a running provider. Stop it first.")
+        plan.remove(key)
+        if key.kind != Kind.PRINCIPAL:
+            continue
+        if key.name == caller.principal:
+            raise ReachError(Reason.CONFLICT, "An admin cannot delete itself; ask another admin.")
+        # Else a later principal of the same name would inherit them.
+        for key_id, (workspace, api_key) in catalog.api_keys.items():
+            if (workspace, api_key.principal) == (key.workspace, key.name):
+                plan.remove(Key(workspace, NONE, Kind.API_KEY, key_id))
+    return plan
+
+
+def _faults(catalog: Catalog, caller: Caller, draft: Draft) -> list[Violation]:
+    resource = draft.resource
+    if isinstance(resource, Principal):
+        if Role.SERVICE in resource.roles:
+            return [Violation("/roles", "`service` is kept for Reach's own processes")]
+        if resource.name == caller.principal and Role.ADMIN not in resource.roles:
+            return [Violation("/roles", "an admin cannot drop its own role; ask another admin")]
+    if _has_instances(catalog, draft.key):
+        return [Violation("/name", "a running provider registers this card; change it there")]
+    return []
+
+
+def _has_instances(catalog: Catalog, key: Key) -> bool:
+    if key.kind != Kind.CAPABILITY:
+        return False
+    entry = catalog.scope(key.workspace, key.env).find(key.name)
+    return bool(entry and entry.dynamic and entry.targets)

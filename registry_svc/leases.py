@@ -1,0 +1,152 @@
+"""Records that live only while someone renews them: instances, members and verdicts."""
+
+import re
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from agent_reach.errors import ReachError, Reason, Violation
+from agent_reach.resources.parsing import invalid
+from agent_reach.v1 import registry_pb2 as pb
+from reach_core.access.caller import Caller
+from reach_core.catalog.health import Verdict
+from reach_core.catalog.records import NONE, WITHDRAWN, Key, Kind, Member, Stored, spec_of
+from registry_svc import layout
+from registry_svc.drafts import Draft
+from registry_svc.etcd import Delete, Operation, Put, batches
+from registry_svc.store import Store, Writes, reported
+from registry_svc.view import View
+
+DEFAULT_TTL, SHORTEST_TTL, LONGEST_TTL = 15, 2, 300
+
+_is_id = re.compile(r"[A-Za-z0-9_.-]{1,64}").fullmatch
+
+
+@dataclass(frozen=True, slots=True)
+class Holding:
+    lease: int
+    ttl: int
+    revision: int
+    instances: Sequence[str] = ()
+
+
+class Leases:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    async def register(
+        self, caller: Caller, instance: str, drafts: Sequence[Draft], ttl: int
+    ) -> Holding:
+        _check(caller, instance, drafts, ttl)
+
+        async def plan() -> Writes:
+            return _lasting_cards(self._store.view, drafts)
+
+        if await plan():
+            await self._store.change(caller.principal, plan)
+        records = {
+            str(
+                draft.key._replace(kind=Kind.INSTANCE, name=f"{draft.key.name}/{instance}")
+            ): Stored(draft.spec, caller.principal).encode()
+            for draft in drafts
+        }
+        with reported():
+            # A lease from before an outage loses its keys to this one, and then expires empty.
+            lease = await self._store.etcd.grant(ttl)
+        return Holding(lease, ttl, await self._write(records.items(), lease), list(records))
+
+    async def join(self, member: pb.Member) -> Holding:
+        if not _is_id(member.id):
+            raise ReachError(Reason.INVALID_REQUEST, "A member's id is letters, digits and `_-.`.")
+        key = _member_key(member.id)
+        with reported():
+            # Keeping the lease keeps a prober's verdicts, and its place as the leader.
+            lease = self._store.view.leases.get(key)
+            if lease and await self._store.etcd.keep_alive(lease):
+                return Holding(lease, DEFAULT_TTL, self._store.revision)
+            lease = await self._store.etcd.grant(DEFAULT_TTL)
+        record = Member(member.id, member.address, tuple(member.services), member.http, time.time())
+        revision = await self._write([(key, Stored(spec_of(record)).encode())], lease)
+        return Holding(lease, DEFAULT_TTL, revision)
+
+    async def renew(self, holding: Holding) -> None:
+        with reported():
+            if not await self._store.etcd.keep_alive(holding.lease):
+                raise ReachError(Reason.LEASE_EXPIRED, "The lease has expired. Register again.")
+
+    async def withdraw(self, holding: Holding) -> int:
+        leases = self._store.view.leases
+        # A successor with the same instance id may have taken a key over.
+        own = [(key, WITHDRAWN) for key in holding.instances if leases.get(key) == holding.lease]
+        revision = await self._write(own, holding.lease)
+        with reported():
+            await self._store.etcd.revoke(holding.lease)
+        return revision
+
+    async def report(self, member: str, reports: Iterable[pb.ReportHealthRequest.Report]) -> int:
+        if not (lease := self._store.view.leases.get(_member_key(member))):
+            raise ReachError(Reason.LEASE_EXPIRED, "The prober's lease has expired.")
+        records = {}
+        for report in reports:
+            target = report.target
+            name = f"{target.capability}/{target.entrypoint}"
+            key = str(Key(target.workspace, target.env, Kind.VERDICT, name))
+            records[key] = ""
+            if report.HasField("verdict"):
+                verdict = Verdict.from_proto(report.verdict, target.fingerprint)
+                records[key] = Stored(spec_of(verdict)).encode()
+        return await self._write(records.items(), lease)
+
+    async def _write(self, records: Iterable[tuple[str, str]], lease: int) -> int:
+        operations: list[Operation] = [
+            Put(layout.LIVE + key, text.encode(), lease) if text else Delete(layout.LIVE + key)
+            for key, text in records
+        ]
+        revision = self._store.revision
+        with reported():
+            for part in batches(operations):
+                written = await self._store.etcd.transact(part)
+                # Deleting what is not there makes no event, so its revision might never arrive.
+                if written and any(isinstance(operation, Put) for operation in part):
+                    revision = written
+        await self._store.reached(revision)
+        return revision
+
+
+def _member_key(member: str) -> str:
+    return str(Key(NONE, NONE, Kind.MEMBER, member))
+
+
+def _check(caller: Caller, instance: str, drafts: Sequence[Draft], ttl: int) -> None:
+    if not _is_id(instance):
+        raise ReachError(Reason.INVALID_REQUEST, "An instance id is 1 to 64 of A-Z a-z 0-9 _ - .")
+    if not SHORTEST_TTL <= ttl <= LONGEST_TTL:
+        raise ReachError(Reason.INVALID_REQUEST, f"ttl is {SHORTEST_TTL} to {LONGEST_TTL} seconds.")
+    if not drafts:
+        raise ReachError(Reason.INVALID_REQUEST, "A registration needs at least one card.")
+    for draft in drafts:
+        name = draft.resource.name
+        if name not in caller.allow or not caller.reaches(draft.key.env):
+            raise ReachError(
+                Reason.PERMISSION_DENIED,
+                f"{caller.principal!r} may not register {name} in {draft.key.env}. "
+                "An admin can add it to the principal's `allow` and `envs`.",
+            )
+
+
+def _lasting_cards(view: View, drafts: Sequence[Draft]) -> Writes:
+    """A card outlives its instances, so that operators can see what died."""
+    writes = {}
+    for position, draft in enumerate(drafts):
+        before, after = view.stored(draft.key), Stored(draft.spec, dynamic=True)
+        if before and not before.dynamic:
+            fault = "an operator applied a card of this name; delete that one first"
+            raise invalid([Violation(f"/{position}/name", f"{draft.resource.name}: {fault}")])
+        if before and before.fields().get("effect") != after.fields()["effect"]:
+            fault = "changing the effect needs a new major version"
+            raise invalid([Violation(f"/{position}/effect", f"{draft.resource.name}: {fault}")])
+        # Instances differ in their addresses, which is no change to the card.
+        anywhere = {"entrypoints": None}
+        if not before or before.fields() | anywhere != after.fields() | anywhere:
+            writes[draft.key] = after
+    return writes

@@ -1,0 +1,74 @@
+"""Finding stored resources by the names that users give. Free of I/O."""
+
+from collections.abc import Iterator
+
+from agent_reach import jsontext
+from agent_reach.errors import ReachError, Reason, did_you_mean, shorten
+from agent_reach.v1.registry_pb2 import StoredResource
+from reach_core.access.caller import Caller
+from reach_core.access.decision import choose_scope, find_entry, reachable_scopes
+from reach_core.access.rpcs import require_role
+from reach_core.catalog.card import load_card
+from reach_core.catalog.model import Catalog
+from reach_core.catalog.records import NONE, Key, Kind, Stored, reference
+from registry_svc.apply import MANAGERS
+from registry_svc.view import View
+
+_WORKSPACE_WIDE = {Kind.PRINCIPAL, Kind.API_KEY}
+
+
+def managed_kind(caller: Caller, name: str) -> Kind:
+    kinds = {kind.lower(): kind for kind in MANAGERS}
+    if (kind := kinds.get((name or Kind.CAPABILITY).lower())) is None:
+        raise ReachError(
+            Reason.INVALID_REQUEST,
+            f"There is no kind {shorten(name, 60)!r}. The kinds are {', '.join(MANAGERS)}.",
+        )
+    require_role(caller, MANAGERS[kind], f"Managing a {kind}")
+    return kind
+
+
+def keys_of(view: View, catalog: Catalog, caller: Caller, kind: Kind, env: str) -> Iterator[Key]:
+    scopes = reachable_scopes(catalog, caller, env)
+    envs = [NONE] if kind in _WORKSPACE_WIDE else [scope.env for scope in scopes]
+    prefixes = tuple(str(Key(caller.workspace, each, kind, "")) for each in envs)
+    return (Key.parse(key) for key in view.current if key.startswith(prefixes))
+
+
+def find_keys(
+    view: View, catalog: Catalog, caller: Caller, kind: Kind, name: str, env: str
+) -> list[Key]:
+    """The resource, or every major version of a card with the default first. Raises NOT_FOUND."""
+    if kind is Kind.CAPABILITY:
+        scope = choose_scope(catalog, caller, env)
+        entry = find_entry(scope, caller, name)
+        others = () if "@" in name else scope.listings[entry.name].majors
+        return [
+            Key(scope.workspace, scope.env, kind, reference(entry.name, major))
+            for major in dict.fromkeys([entry.major, *others])
+        ]
+    place = NONE if kind in _WORKSPACE_WIDE else choose_scope(catalog, caller, env).env
+    key = Key(caller.workspace, place, kind, name)
+    if str(key) not in view.current:
+        hint = did_you_mean(name, (each.name for each in keys_of(view, catalog, caller, kind, env)))
+        raise ReachError(Reason.NOT_FOUND, f"There is no {kind} {shorten(name, 140)!r}.{hint}")
+    return [key]
+
+
+def present(key: Key, stored: Stored | None) -> StoredResource:
+    if stored is None:
+        raise ReachError(Reason.NOT_FOUND, f"{key.name} has just been deleted.")
+    message = StoredResource(change=stored.change, author=stored.author, dynamic=stored.dynamic)
+    message.changed_at.FromMilliseconds(round(stored.at * 1000))
+    fields = stored.fields()
+    if key.kind == Kind.CAPABILITY:
+        try:
+            message.resource.capability.CopyFrom(load_card(bytes(stored.spec)).spec.to_proto())
+            return message
+        except ReachError:
+            pass  # quarantined, and shown as it is stored so that it can be mended
+    elif key.kind == Kind.API_KEY:
+        del fields["digest"]
+        fields = {"kind": key.kind, "name": key.name, **fields}
+    message.resource.json = jsontext.encode(fields).decode()
+    return message

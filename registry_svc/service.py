@@ -1,0 +1,184 @@
+"""The registry, free of any transport."""
+
+import asyncio
+import math
+from collections.abc import AsyncIterator, Callable, Sequence
+from functools import partial
+
+from agent_reach.durations import set_seconds, to_seconds
+from agent_reach.errors import ReachError, Reason
+from agent_reach.resources import Role
+from agent_reach.v1 import capability_pb2
+from agent_reach.v1 import registry_pb2 as pb
+from reach_core.access.api_keys import key_id, new_key
+from reach_core.access.caller import Caller
+from reach_core.access.rpcs import PROVIDERS, SERVICES, require, require_role
+from reach_core.catalog.mirror import Mirror
+from reach_core.catalog.model import Catalog
+from reach_core.catalog.records import NONE, Key, Kind
+from reach_core.serving.paging import page
+from registry_svc import lookup
+from registry_svc.api_keys import key_record
+from registry_svc.apply import Plan, plan_apply, plan_delete
+from registry_svc.drafts import Draft, read_drafts
+from registry_svc.leases import DEFAULT_TTL, Holding, Leases
+from registry_svc.store import Store, Writes
+from registry_svc.watch import StoreFeed
+
+# More documents than this are checked in a thread, so that the process goes on serving.
+_INLINE_DOCUMENTS = 32
+_WATCHED_KINDS = {Kind.CAPABILITY, Kind.INSTANCE, Kind.VERDICT}
+
+
+class RegistryService:
+    def __init__(self, store: Store, mirror: Mirror) -> None:
+        self._store = store
+        self._mirror = mirror
+        self._leases = Leases(store)
+
+    async def apply(self, caller: Caller, request: pb.ApplyRequest) -> pb.ApplyResponse:
+        require(caller, "Apply")
+        documents = [
+            each.capability if each.HasField("capability") else each.json
+            for each in request.resources
+        ]
+        drafts = await _read(caller, documents)
+        plan, revision = await self._change(
+            caller,
+            lambda catalog: plan_apply(self._store.view, catalog, caller, drafts),
+            dry_run=request.dry_run,
+        )
+        return pb.ApplyResponse(changes=plan.changes, revision=revision)
+
+    async def get(self, caller: Caller, request: pb.GetRequest) -> pb.GetResponse:
+        require(caller, "Get")
+        key = self._find(await self._catalog(), caller, request)[0]
+        return pb.GetResponse(resource=lookup.present(key, self._store.view.stored(key)))
+
+    async def list(self, caller: Caller, request: pb.ListRequest) -> pb.ListResponse:
+        require(caller, "List")
+        kind, catalog = lookup.managed_kind(caller, request.kind), await self._catalog()
+        view = self._store.view
+        keys = {str(key): key for key in lookup.keys_of(view, catalog, caller, kind, request.env)}
+        resources, token = page(
+            keys,
+            request.page_size,
+            request.page_token,
+            lambda key: lookup.present(key, view.stored(key)),
+        )
+        return pb.ListResponse(resources=resources, next_page_token=token)
+
+    async def delete(self, caller: Caller, request: pb.DeleteRequest) -> pb.DeleteResponse:
+        require(caller, "Delete")
+        plan, revision = await self._change(
+            caller,
+            lambda catalog: plan_delete(catalog, caller, self._find(catalog, caller, request)),
+        )
+        return pb.DeleteResponse(changes=plan.changes, revision=revision)
+
+    async def create_api_key(
+        self, caller: Caller, request: pb.CreateApiKeyRequest
+    ) -> pb.CreateApiKeyResponse:
+        require(caller, "CreateApiKey")
+        key = new_key()
+
+        def plan(catalog: Catalog) -> Plan:
+            self._find(catalog, caller, pb.GetRequest(kind=Kind.PRINCIPAL, name=request.principal))
+            return Plan(key_record(caller.workspace, request.principal, key))
+
+        _, revision = await self._change(caller, plan)
+        return pb.CreateApiKeyResponse(api_key=key, id=key_id(key), revision=revision)
+
+    async def register(
+        self, caller: Caller, requests: AsyncIterator[pb.RegisterRequest]
+    ) -> AsyncIterator[pb.RegisterResponse]:
+        require(caller, "Register")
+        holding = None
+        async for request in requests:
+            if holding is None:
+                holding = await self._acquire(caller, request)
+            elif request.withdraw:
+                yield pb.RegisterResponse(revision=await self._leases.withdraw(holding))
+                return
+            elif request.WhichOneof("step"):
+                raise ReachError(Reason.INVALID_REQUEST, "A stream holds one registration.")
+            else:
+                await self._leases.renew(holding)
+            response = pb.RegisterResponse(revision=holding.revision)
+            set_seconds(response.heartbeat, holding.ttl / 3)
+            yield response
+
+    def watch(self, caller: Caller, request: pb.WatchRequest) -> AsyncIterator[pb.WatchResponse]:
+        require(caller, "Watch")
+        shows = None if Role.SERVICE in caller.roles else partial(_shows, caller)
+        return StoreFeed(self._store, shows).watch(request.after_revision)
+
+    async def check_revision(self, caller: Caller) -> pb.CheckRevisionResponse:
+        require(caller, "CheckRevision")
+        return pb.CheckRevisionResponse(revision=await self._store.sync())
+
+    async def list_members(self, caller: Caller) -> pb.ListMembersResponse:
+        require(caller, "ListMembers")
+        return pb.ListMembersResponse(
+            members=[
+                pb.Member(id=each.id, address=each.address, services=each.services, http=each.http)
+                for each in (await self._catalog()).running()
+            ]
+        )
+
+    async def report_health(
+        self, caller: Caller, request: pb.ReportHealthRequest
+    ) -> pb.ReportHealthResponse:
+        require(caller, "ReportHealth")
+        probers = (await self._catalog()).running("prober")
+        if not probers or probers[0].id != request.member:
+            raise ReachError(Reason.CONFLICT, "Only the leading prober reports health.")
+        revision = await self._leases.report(request.member, request.reports)
+        return pb.ReportHealthResponse(revision=revision)
+
+    async def _acquire(self, caller: Caller, request: pb.RegisterRequest) -> Holding:
+        if request.HasField("member"):
+            require_role(caller, SERVICES, "Joining as a member")
+            return await self._leases.join(request.member)
+        require_role(caller, PROVIDERS, "Registering cards")
+        registration = request.registration
+        ttl = math.ceil(to_seconds(registration.ttl)) or DEFAULT_TTL
+        drafts = await _read(caller, registration.capabilities)
+        return await self._leases.register(caller, registration.instance, drafts, ttl)
+
+    async def _catalog(self) -> Catalog:
+        return await self._mirror.reached(self._store.revision)
+
+    async def _change(
+        self, caller: Caller, make_plan: Callable[[Catalog], Plan], *, dry_run: bool = False
+    ) -> tuple[Plan, int]:
+        plan = Plan()
+
+        async def writes() -> Writes:
+            nonlocal plan
+            plan = make_plan(await self._catalog())
+            return {} if dry_run else plan.writes
+
+        revision = await self._store.change(caller.principal, writes)
+        await self._mirror.reached(revision)
+        return plan, revision
+
+    def _find(
+        self, catalog: Catalog, caller: Caller, request: pb.GetRequest | pb.DeleteRequest
+    ) -> Sequence[Key]:
+        kind = lookup.managed_kind(caller, request.kind)
+        return lookup.find_keys(self._store.view, catalog, caller, kind, request.name, request.env)
+
+
+async def _read(
+    caller: Caller, documents: Sequence[str | capability_pb2.Capability]
+) -> list[Draft]:
+    if len(documents) <= _INLINE_DOCUMENTS:
+        return read_drafts(caller.workspace, documents)
+    return await asyncio.to_thread(read_drafts, caller.workspace, documents)
+
+
+def _shows(caller: Caller, text: str) -> bool:
+    key = Key.parse(text)
+    in_reach = key.workspace == caller.workspace and key.env != NONE and caller.reaches(key.env)
+    return in_reach and key.kind in _WATCHED_KINDS

@@ -1,0 +1,23 @@
+"""The router over gRPC."""
+
+from agent_reach.v1 import router_pb2 as pb
+from reach_core.access.caller import Caller
+from reach_core.access.gate import Gate
+from reach_core.serving.handlers import Context, Servicer, unary
+from router_svc.service import RouterService
+
+
+class RouterRpc(Servicer):
+    def __init__(self, gate: Gate, service: RouterService) -> None:
+        super().__init__(gate)
+        self._service = service
+
+    @unary
+    async def Route(self, caller: Caller, request: pb.RouteRequest, _: Context) -> pb.RouteResponse:
+        return await self._service.route(caller, request)
+
+    @unary
+    async def AwaitIndex(
+        self, caller: Caller, request: pb.AwaitIndexRequest, _: Context
+    ) -> pb.AwaitIndexResponse:
+        return await self._service.await_index(caller, request)

@@ -1,0 +1,10 @@
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+NO_MODEL = "none"
+
+
+class RouterSettings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="REACH_ROUTER_", frozen=True)
+
+    # `default`, `none` for keywords alone, a model's name on the hub, or a local folder.
+    model: str = "default"

@@ -1,0 +1,39 @@
+import os
+
+import pytest
+
+pytest_plugins = ["tests.support.etcd", "tests.support.provider", "tests.support.stacks"]
+
+_KEPT = {"REACH_CORPUS", "REACH_NO_SKIPS"}
+
+
+@pytest.fixture(autouse=True)
+def own_environment(monkeypatch, tmp_path):
+    """No test sees the user's Reach, and none loads a model unless it asks for one."""
+    for name in [name for name in os.environ if name.startswith("REACH_") and name not in _KEPT]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("REACH_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("REACH_ROUTER_MODEL", "none")
+
+
+@pytest.fixture
+def with_model(own_environment, monkeypatch):
+    """List it before `stack`, for the real embedding model."""
+    monkeypatch.delenv("REACH_ROUTER_MODEL")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _forbid_skip((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _forbid_skip((yield))
+
+
+def _forbid_skip(report):
+    if report.skipped and os.environ.get("REACH_NO_SKIPS"):
+        report.outcome = "failed"
+        report.longrepr = f"CI allows no skip: {report.longrepr}"
+    return report
