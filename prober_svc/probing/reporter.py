@@ -72,7 +72,8 @@ class Reporter:
             self._failing = True
             return False
         self._failing = False
-        return all(self._is_stored(key, verdict) for key, verdict in batch.items())
+        # The revision covers only what was put, so a removal may still be on its way.
+        return all(self._is_stored(key, verdict) for key, verdict in batch.items() if verdict)
 
 
 def _report(key: str, verdict: Verdict | None) -> ReportHealthRequest.Report:

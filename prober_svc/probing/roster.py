@@ -11,7 +11,7 @@ from prober_svc.health.track import Finding, Outcome, Track
 from prober_svc.probing.schedule import Attempt, Check, Schedule
 from prober_svc.settings import ProberSettings
 from reach_core.catalog.health import State, Verdict
-from reach_core.catalog.model import Catalog, Scope, Target
+from reach_core.catalog.model import Catalog, Scope, Target, credential_fault
 
 # In ping intervals: how long the executor may be away before health is UNCHECKED.
 _PATIENCE = 2
@@ -171,8 +171,7 @@ def _ping_key(scope: Scope, target: Target) -> PingKey:
     path = endpoint.spec.http.health_path if endpoint.spec.http else ""
     key: PingKey = (scope.workspace, endpoint.origins, path)
     if name := endpoint.spec.credential:
+        # A ping fails if its card's credential is unusable, and that must harm no other card.
         binding = scope.credentials.get(name)
-        if path or (binding and binding.spec.tls):
-            # A card that may not use the credential must not fail the ping of those that may.
-            key += (scope.env, name, binding and binding.refusal(target.card, endpoint))
+        key += (scope.env, name, credential_fault(binding, target.card, endpoint))
     return key

@@ -164,7 +164,7 @@ def credential(name, **fields):
     ("one", "other", "pings"),
     [
         ({}, {"env": "test"}, 1),
-        ({}, {"credential": "token"}, 1),
+        ({"credential": "token"}, {"credential": "token"}, 1),
         ({"credential": "tls"}, {"credential": "tls"}, 1),
         ({}, {"port": 2}, 2),
         ({}, {"health_path": "/up"}, 2),

@@ -1,0 +1,190 @@
+"""The prober with the real registry, executor and providers, at shortened intervals."""
+
+import asyncio
+from contextlib import aclosing
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from agent_reach.connection import Connection
+from agent_reach.v1 import health_pb2
+from agent_reach.v1.prober_pb2 import WatchHealthRequest, WatchHealthResponse
+from agent_reach.v1.registry_pb2 import ReportHealthRequest, ReportHealthResponse
+from reach_stack.settings import StackSettings
+from reach_stack.stack import Stack
+from tests.support.cards import card
+from tests.support.provider import reply
+from tests.support.waiting import eventually
+
+
+@pytest.fixture(autouse=True)
+def quick(own_environment, monkeypatch):
+    monkeypatch.setenv("REACH_PROBER_PING_INTERVAL", "0.2")
+    monkeypatch.setenv("REACH_PROBER_RECHECK_INTERVAL", "0.03")
+
+
+@pytest.fixture
+async def stack(quick, make_stack):
+    return await make_stack()
+
+
+def alone(service):
+    return Stack(StackSettings(services=(service,), port=0, http_port=0))
+
+
+def aged(**age):
+    return lambda _: {"as_of": (datetime.now(UTC) - timedelta(**age)).isoformat()}
+
+
+def weather(provider):
+    freshness = {"field": "as_of", "max_age": "30m"}
+    return card("weather", f"{provider.url}/now", freshness=freshness, probe={"every": "1s"})
+
+
+async def becomes(client, name, state):
+    async def check():
+        [health] = await client.health(name)
+        return health["state"] == state and health
+
+    return await eventually(check)
+
+
+def stored_states(stack):
+    return [verdict.state for verdict in stack.mirror.catalog.verdicts.values()]
+
+
+async def test_a_dead_provider_leaves_routing_and_returns_by_itself(admin, provider, replica):
+    await admin.apply([card("stock", f"{provider.url}/stock", f"{replica.url}/stock")])
+    assert (await becomes(admin, "stock", "HEALTHY"))["score"] == 100
+    assert provider.pings
+    assert not provider.received
+
+    async def primary_is_out():
+        [health] = await admin.health("stock")
+        return health["entrypoints"][0]["state"] == "UNREACHABLE" and health
+
+    provider.stop()
+    health = await eventually(primary_is_out)
+    assert (health["state"], health["entrypoints"][0]["cause"]) == ("DEGRADED", "UNAVAILABLE")
+    assert "connection refused" in health["reason"]
+    result = await admin.call("stock")
+    assert (result.entrypoint, len(result.attempts)) == ("fallback-1", 1)
+
+    provider.start()
+    await becomes(admin, "stock", "HEALTHY")
+    await admin.call("stock")
+    assert (len(provider.received), len(replica.received)) == (1, 1)
+
+
+async def test_a_frozen_provider_is_sent_no_call_until_it_thaws(admin, provider):
+    await admin.apply([card("stock", f"{provider.url}/stock")])
+    await becomes(admin, "stock", "HEALTHY")
+    provider.frozen = True
+    health = await becomes(admin, "stock", "UNREACHABLE")
+    assert (health["score"], health["entrypoints"][0]["cause"]) == (0, "TIMEOUT")
+    assert (await admin.call("stock")).error.reason == "UNAVAILABLE"
+    assert not provider.received
+    provider.frozen = False
+    await becomes(admin, "stock", "HEALTHY")
+
+
+async def test_stale_data_is_caught_though_the_ping_passes(admin, provider):
+    provider.default = aged(minutes=1)
+    await admin.apply([weather(provider), card("neighbour", f"{provider.url}/other")])
+    await becomes(admin, "weather", "HEALTHY")
+    provider.default = aged(days=3)
+    health = await becomes(admin, "weather", "UNREACHABLE")
+    assert (health["score"], health["entrypoints"][0]["cause"]) == (30, "STALE_DATA")
+
+    pings = provider.pings
+    await eventually(lambda: provider.pings > pings + 2)
+    assert (await admin.call("weather")).error.reason == "STALE_DATA"
+    assert all("x-reach-probe" in each.headers for each in provider.received)
+    await becomes(admin, "neighbour", "HEALTHY")
+
+    provider.default = aged(minutes=1)
+    await becomes(admin, "weather", "HEALTHY")
+
+
+async def test_a_slow_provider_is_degraded_and_stays_in_routing(admin, provider):
+    provider.default = reply(data={}, delay=0.05)
+    await admin.apply([card("stock", f"{provider.url}/stock", probe={}, latency_sla="10ms")])
+    health = await becomes(admin, "stock", "DEGRADED")
+    assert health["entrypoints"][0]["cause"] == "SLOW"
+    assert (await admin.call("stock")).outcome == "OK"
+
+
+async def test_a_card_with_a_broken_credential_does_not_condemn_its_neighbours(admin, provider):
+    broken = card("broken", f"{provider.url}/a", entrypoint={"credential": "missing"})
+    await admin.apply([broken])
+    health = await becomes(admin, "broken", "UNREACHABLE")
+    assert health["entrypoints"][0]["cause"] == "CREDENTIAL_FAILED"
+    await admin.apply([card("fine", f"{provider.url}/b")])
+    await becomes(admin, "fine", "HEALTHY")
+
+
+async def test_a_watcher_follows_what_it_may_see_to_the_end(stack, admin, client_for, provider):
+    agent = await client_for("agent", "stock")
+    await admin.apply([card(name, f"{provider.url}/{name}") for name in ("stock", "payroll")])
+    await becomes(admin, "stock", "HEALTHY")
+    stream = agent.connection.stream(WatchHealthRequest(), WatchHealthResponse)
+    async with asyncio.timeout(20), aclosing(stream):
+        [health] = (await anext(stream)).capabilities
+        assert (health.name, health.state) == ("stock", health_pb2.HEALTH_STATE_HEALTHY)
+        provider.stop()
+        while health.state != health_pb2.HEALTH_STATE_UNREACHABLE:
+            [health] = (await anext(stream)).capabilities
+            assert health.name == "stock"
+            assert "127.0.0.1" not in str(health)
+        await admin.delete("payroll")
+        await admin.delete("stock")
+        assert [each.name for each in (await anext(stream)).removed] == ["stock"]
+    await eventually(lambda: not stored_states(stack))
+
+
+class TestApart:
+    @pytest.fixture
+    async def stack(self, quick, make_stack):
+        return await make_stack("registry")
+
+    async def test_without_an_executor_health_is_unchecked(self, stack, admin, provider):
+        async with alone("prober"):
+            async with alone("executor"):
+                await admin.apply([card("stock", f"{provider.url}/stock")])
+                await becomes(admin, "stock", "HEALTHY")
+            await eventually(lambda: stored_states(stack) != ["HEALTHY"])
+            assert stored_states(stack) == ["UNCHECKED"]
+            assert "executor" in (await becomes(admin, "stock", "UNCHECKED"))["reason"]
+            async with alone("executor"):
+                await becomes(admin, "stock", "HEALTHY")
+
+    async def test_a_new_leader_restores_a_condemnation_without_waiting_for_checks(
+        self, stack, admin, provider, make_stack
+    ):
+        provider.default = aged(days=3)
+        await make_stack("executor")
+        async with alone("prober"):
+            follower = await make_stack("prober")
+            await admin.apply([weather(provider)])
+            await eventually(lambda: stored_states(follower) == ["UNREACHABLE"])
+            condemned = dict(follower.mirror.catalog.verdicts)
+        await eventually(lambda: len(stack.mirror.catalog.running("prober")) == 1)
+        await eventually(lambda: stored_states(stack))
+        # Even `since` is the same, which no verdict reached anew would be.
+        assert stack.mirror.catalog.verdicts == condemned
+        provider.default = aged(minutes=1)
+        await becomes(admin, "weather", "HEALTHY")
+
+
+async def test_a_verdict_that_is_lost_is_written_again(stack, admin, provider):
+    await admin.apply([card("stock", f"{provider.url}/stock")])
+    await becomes(admin, "stock", "HEALTHY")
+    before = stack.mirror.catalog
+    [target] = before.scope("default", "prod").find("stock").targets
+    async with Connection(stack.grpc, stack.home.read("service.key")) as service:
+        removal = ReportHealthRequest(
+            member=stack.member_id, reports=[{"target": target.to_proto()}]
+        )
+        await service.call(removal, ReportHealthResponse)
+    after = await asyncio.wait_for(stack.mirror.reached(before.revision + 2), 20)
+    assert after.verdicts == before.verdicts
