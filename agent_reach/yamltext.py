@@ -1,15 +1,15 @@
 """YAML 1.2 to JSON values, with the line of each field.
 
-It builds on the parser's events rather than on `load`, which keeps no lines, overflows the C stack
-on deep nesting and lets a few aliases expand without bound.
+It builds on the parser's events rather than on `load`, which keeps no lines, reads `no` and `on`
+as booleans, overflows the C stack on deep nesting and lets a few aliases expand without bound.
 """
 
 import re
 from collections.abc import Iterator
 from typing import Any
 
-from ruamel.yaml import YAML, events
-from ruamel.yaml.error import YAMLError
+import yaml
+from yaml import events
 
 from agent_reach.errors import pointer
 from agent_reach.jsontext import MAX_DEPTH
@@ -25,7 +25,7 @@ _CONSTANTS: dict[str, Any] = {
 # A number with leading zeros is a code, such as a SKU, and stays text. So does a date.
 _INTEGER = re.compile(r"[-+]?(0|[1-9]\d{0,99})", re.ASCII).fullmatch
 _FLOAT = re.compile(
-    r"[-+]?((0|[1-9]\d{0,99})(\.\d*)?|\.\d+)([eE][-+]?\d{1,2})?", re.ASCII
+    r"[-+]?((0|[1-9]\d{0,99})(\.\d*)?|\.\d+)([eE](-\d{1,3}|\+?\d{1,2}))?", re.ASCII
 ).fullmatch
 
 
@@ -37,7 +37,7 @@ class BadText(ValueError):
 
 def parse_yaml(text: str) -> Iterator[tuple[Any, dict[str, int]]]:
     """Each document, with its lines by JSON pointer."""
-    stream = iter(YAML(typ="safe").parse(text))
+    stream = yaml.parse(text, yaml.CBaseLoader)
     reader = _Reader(stream)
     try:
         for event in stream:
@@ -45,13 +45,34 @@ def parse_yaml(text: str) -> Iterator[tuple[Any, dict[str, int]]]:
                 first = next(stream)
                 reader.lines = {"": first.start_mark.line + 1}
                 yield reader.value(first, "", 0), reader.lines
-    except YAMLError as error:
+    except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         problem = getattr(error, "problem", None) or str(error).splitlines()[0]
         line = mark.line + 1 if mark else 1
         if "\t" in text.split("\n", line)[:line][-1]:
             problem += "; indent with spaces, not tabs"
         raise BadText(line, f"not valid YAML: {problem}") from None
+
+
+def dump_yaml(*documents: Any) -> str:
+    """Text that `parse_yaml` reads back as the same values."""
+    return yaml.dump_all(
+        documents, Dumper=_Dumper, allow_unicode=True, sort_keys=False, width=2**30
+    )
+
+
+class _Dumper(yaml.CSafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+def _represent_text(dumper: Any, text: str) -> Any:
+    # Only double quotes can hold escapes, and YAML by itself escapes fewer characters than this.
+    quoted = _FLOAT(text) or not text.isprintable()
+    return dumper.represent_scalar("tag:yaml.org,2002:str", text, style='"' if quoted else None)
+
+
+_Dumper.add_representer(str, _represent_text)
 
 
 class _Reader:
@@ -84,6 +105,7 @@ class _Reader:
 
     def _mapping(self, path: str, depth: int) -> dict[str, Any]:
         own: dict[str, Any] = {}
+        merged: Any = []
         while type(key := next(self._stream)) is not events.MappingEndEvent:
             if type(key) is not events.ScalarEvent:
                 raise _at(key, "a key must be text; put a value that starts with `{` in quotes")
@@ -91,7 +113,8 @@ class _Reader:
                 raise _at(key, f"{key.value!r} appears twice; separate documents with `---`")
             inner = self._note(key, path, key.value, depth)
             own[key.value] = self.value(next(self._stream), inner, depth + 1)
-        merged = own.pop("<<", [])
+            if key.value == "<<" and key.implicit[0]:
+                merged = own.pop("<<")
         for base in merged if isinstance(merged, list) else [merged]:
             if not isinstance(base, dict):
                 raise _at(key, "`<<` merges only mappings")
