@@ -148,8 +148,9 @@ def _print_result(result: Result) -> None:
 
 
 def _advice(failure: Failure) -> list[tuple[str, str]]:
+    untold = [each for each in failure.violations if each.message not in failure.message]
     return [
-        *((each.path or "arguments", each.message) for each in failure.violations),
+        *((each.path or "arguments", each.message) for each in untold),
         ("retry after", roughly(failure.retry_after) if failure.retry_after else ""),
         ("alternatives", ", ".join(failure.alternatives)),
         ("tell the user", failure.fallback_message),

@@ -189,3 +189,5 @@ def _print_changes(changes: list[dict[str, Any]]) -> None:
         say(Styled(f"{action.text:<10}", action.style), subject, where)
         for difference in change["differences"]:
             say(" " * 12, difference)
+        for warning in change["warnings"]:
+            say(" " * 12, Styled("warning: ", "yellow"), warning)

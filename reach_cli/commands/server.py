@@ -63,7 +63,7 @@ def serve(
     etcd: Etcd = None,
     url: Annotated[str | None, _text("HOST:PORT", "The registry's address.")] = None,
     advertise: Annotated[
-        str | None, _text("ADDRESS", "The address at which others reach this process.")
+        str | None, _text("HOST", "The host by which others reach this process.")
     ] = None,
     as_json: Json = False,
 ) -> None:

@@ -1,7 +1,9 @@
 """Tells the story as it happens, and keeps the record that `--json` prints."""
 
 import asyncio
+import shutil
 import sys
+import textwrap
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -54,6 +56,11 @@ class Narrator:
 
     def detail(self, *parts: str | Styled) -> None:
         self.line("     ", *parts)
+
+    def explanation(self, text: str) -> None:
+        """Reach's own words, which may take several lines."""
+        for line in textwrap.wrap(text, max(shutil.get_terminal_size().columns - 6, 20)):
+            self.detail(Styled(line, "dim"))
 
     def check(self, holds: bool, claim: str) -> None:
         """State a claim. The story ends here if it does not hold."""

@@ -89,7 +89,7 @@ class _Demo:
                 print_json(report, one_line=staying)
             self.exit_code = 0 if ok else FAILED
             if staying:
-                await asyncio.Event().wait()
+                await stack.failure()
 
     async def _await_router(self, admin: AsyncClient) -> str:
         index, _ = await self._tell.wait_for(

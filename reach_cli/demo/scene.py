@@ -24,7 +24,8 @@ class Scene:
             confidence = Styled(f" confidence {found.confidence:.2f}", "dim")
             self.tell.detail(Styled(found.match, "green"), confidence)
         else:
-            self.tell.detail(Styled("no match ", "yellow"), Styled(found.message, "dim"))
+            self.tell.detail(Styled("no match", "yellow"))
+            self.tell.explanation(found.message)
         return found
 
     async def call(self, name: str, **arguments: Any) -> Result:
@@ -32,10 +33,10 @@ class Scene:
         result = await self.agent.call(name, arguments)
         if result.error:
             self.tell.detail(state(result.outcome), f" {result.error.reason}")
-            self.tell.detail(Styled(result.error.message, "dim"))
+            self.tell.explanation(result.error.message)
             return result
         for attempt in result.attempts[:-1]:
-            self.tell.detail(Styled(f"{attempt.entrypoint}: {attempt.message}", "dim"))
+            self.tell.explanation(f"{attempt.entrypoint}: {attempt.message}")
         source = Styled(f" from {result.entrypoint}", "dim")
         self.tell.detail(state(result.outcome), f" {json_text(result.data)}", source)
         return result
@@ -48,5 +49,6 @@ class Scene:
             lambda seen: seen[0]["state"] == wanted,
         )
         self.tell.request("health", name)
-        self.tell.detail(state(health["state"]), " ", Styled(health["reason"], "dim"))
+        self.tell.detail(state(health["state"]))
+        self.tell.explanation(health["reason"])
         return health, seconds

@@ -37,7 +37,7 @@ async def find(scene: Scene) -> None:
     chinese = await scene.find("我买的东西发货了吗")
     scene.tell.check(
         (english.match, chinese.match) == ("inventory.query", "order.status"),
-        "Each intent finds its capability, in words that no card holds.",
+        "Each intent finds its capability.",
     )
     unfit = await scene.find("write me a poem about dragons")
     scene.tell.check(unfit.fit == "NOTHING", "When nothing fits, Reach says so.")

@@ -54,7 +54,7 @@ class Inventory(Service):
         if request.headers.get("Authorization") != f"Bearer {self._token}":
             return _refusal(401, "the warehouse token is missing or wrong")
         if (sku := request.match_info["sku"]) not in STOCK:
-            return _refusal(404, f"no such SKU; try {' or '.join(STOCK)}")
+            return _refusal(404, f"no such SKU; the shop has {', '.join(STOCK)}")
         self.answered[sku] += 1
         data = {"sku": sku, "stock": STOCK[sku], "shelf": "E-14", "as_of": _ago(timedelta())}
         return web.json_response({"data": data})
