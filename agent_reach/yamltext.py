@@ -42,7 +42,7 @@ def parse_yaml(text: str) -> Iterator[tuple[Any, dict[str, int]]]:
     try:
         for event in stream:
             if isinstance(event, events.DocumentStartEvent):
-                first = next(stream)
+                first: Any = next(stream)
                 reader.lines = {"": first.start_mark.line + 1}
                 yield reader.value(first, "", 0), reader.lines
     except yaml.YAMLError as error:

@@ -104,6 +104,10 @@ class FakeProvider:
         runner, self._runner = self._runner, None
         if runner:
             await runner.cleanup()
+        stalled = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in stalled:
+            task.cancel()
+        await asyncio.gather(*stalled, return_exceptions=True)
 
     async def _handle(self, request):
         if request.method == "OPTIONS" and request.path == "/":
