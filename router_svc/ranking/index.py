@@ -126,16 +126,15 @@ class Index:
         leaders = _best(meaning.similarities + keyword, cards, depth)
         contenders = leaders[:_CONTENDERS]
         looks = meaning.look_closely(contenders) + [CloseLook()] * len(leaders[_CONTENDERS:])
-        # The vote is only as good as the examples behind it.
-        taught = sum(bool(self._documents[card].examples) for card in contenders) / len(contenders)
+        votes = _fair_votes(looks, [bool(self._documents[card].examples) for card in contenders])
         candidates = []
-        for card, look, (shared, coverage) in zip(
-            leaders, looks, words.shared(leaders), strict=True
+        for card, look, vote, (shared, coverage) in zip(
+            leaders, looks, votes, words.shared(leaders), strict=True
         ):
             parts = (
                 float(meaning.similarities[card]),
                 float(keyword[card]),
-                _NEAREST_WEIGHT * look.nearest + _VOTE_WEIGHT * taught * look.vote,
+                _NEAREST_WEIGHT * look.nearest + _VOTE_WEIGHT * vote,
                 _NOT_FOR_WEIGHT * min(_NOT_FOR_ONSET * look.nearest - look.not_for, 0.0)
                 if self.semantic
                 else -float(keyword[card]) * words.names_any(self._documents[card].not_for),
@@ -143,6 +142,20 @@ class Index:
             hit = Hit(self.names[card], sum(parts), *parts, shared)
             candidates.append(_Candidate(card, hit, look, coverage))
         return sorted(candidates, key=lambda candidate: -candidate.hit.score)
+
+
+def _fair_votes(looks: list[CloseLook], has_examples: list[bool]) -> list[float]:
+    """The classifier's votes, which count only as far as the contenders have examples.
+
+    It cannot judge a card without any, so that card gets the best vote of those behind it and is
+    never overtaken for the lack.
+    """
+    trust = sum(has_examples) / len(has_examples)
+    votes = [trust * look.vote for look in looks]
+    for place in reversed(range(len(has_examples))):
+        if not has_examples[place]:
+            votes[place] = max(votes[place:])
+    return votes
 
 
 def _best(scores: Floats, cards: NDArray[np.intp], count: int) -> list[int]:

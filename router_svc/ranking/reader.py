@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from router_svc.embedding import Embedder, VectorStore
 from router_svc.embedding.store import Vector
-from router_svc.ranking.document import Document
+from router_svc.ranking.document import Document, split_name
 from router_svc.ranking.terms import is_chinese, is_english
 
 Floats = NDArray[np.float32]
@@ -80,7 +80,7 @@ class Reader:
         return unit(vector - self._language_means[int(is_chinese(text))])
 
     def cards(self, documents: Sequence[Document]) -> list[Reading]:
-        fits = self._embed([(d.summary, d.details, *d.examples[:_MAX_EXAMPLES]) for d in documents])
+        fits = self._embed([self._texts(document) for document in documents])
         not_for = self._embed([d.not_for[:_MAX_EXAMPLES] for d in documents])
         return [
             Reading(good, bad, self.matrix(good).sum(axis=0) / max(len(good), 1))
@@ -90,6 +90,11 @@ class Reader:
     def matrix(self, passages: Passages) -> Floats:
         means = self._language_means[np.array(passages.chinese, np.intp)]
         return unit(np.array(passages.vectors, np.float32).reshape(means.shape) - means)
+
+    def _texts(self, document: Document) -> list[str]:
+        # A card described in Chinese still has an English name.
+        summary = document.summary if self.reads(document.summary) else split_name(document.name)
+        return [summary, document.details, *document.examples[:_MAX_EXAMPLES]]
 
     def _embed(self, groups: Sequence[Sequence[str]]) -> list[Passages]:
         groups = [[t for t in dict.fromkeys(group) if t and self.reads(t)] for group in groups]

@@ -11,7 +11,7 @@ from router_svc.ranking.reader import Floats, Passages, Reader, Reading, unit
 # The catalogue's own mean and spread are trusted as n / (n + this).
 _PRIOR_CARDS = 10
 _WHITENING_DAMPER = 10
-_SPREAD_SAMPLE = 4000
+_SAMPLED_TEXTS = 8000
 _KERNEL_SHARPNESS = 2
 _KERNEL_RIDGE = 0.1
 
@@ -35,7 +35,8 @@ class Space:
         held = [reading for reading in readings if reading.fits]
         centroids = np.array([reading.centroid for reading in readings])
         self._mean = centroids.sum(axis=0) / (len(held) + _PRIOR_CARDS)
-        sample = Passages.join([r.fits for r in held[:: len(held) // _SPREAD_SAMPLE + 1]])
+        stride = sum(len(reading.fits) for reading in held) // _SAMPLED_TEXTS + 1
+        sample = Passages.join([reading.fits for reading in held[::stride]])
         # Alone, a few cards would have their own directions whitened away.
         prior = reader.background * (_PRIOR_CARDS / (len(held) + _PRIOR_CARDS)) ** 0.5
         spread = np.concatenate([reader.matrix(sample) - self._mean, prior])

@@ -37,12 +37,12 @@ class Evidence:
     def by_meaning(self) -> float:
         return _logistic(
             -1.6
-            + 15.1 * self.closeness
-            + 3.5 * self.lead
-            - 5.9 * self.commonness
-            + 0.6 * self.cross_language
-            - 0.42 * math.log(self.cards)
-            - 0.48 * min(self.examples, _MAX_COUNTED_EXAMPLES)
+            + 15.8 * self.closeness
+            + 3.4 * self.lead
+            - 5.6 * self.commonness
+            + 0.5 * self.cross_language
+            - 0.43 * math.log(self.cards)
+            - 0.49 * min(self.examples, _MAX_COUNTED_EXAMPLES)
         )
 
     def by_keyword(self) -> float:
