@@ -1,0 +1,1 @@
+"""Benchmarks of Reach as users run it: `python -m benchmarks --help`."""

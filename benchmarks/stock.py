@@ -1,0 +1,96 @@
+"""The provider: nginx answering `GET /stock/{sku}`, and that read as a card and as OpenAPI."""
+
+import json
+from contextlib import closing
+from dataclasses import dataclass
+from http.client import HTTPConnection
+from pathlib import Path
+from typing import Any
+
+from benchmarks.rig import Rig, free_port, listening, program
+
+NAME = "get_stock"
+ARGUMENTS = {"sku": "A-1001"}
+ANSWER = {"sku": "A-1001", "stock": 42, "warehouse": "east"}
+ANSWER_TEXT = json.dumps(ANSWER, separators=(",", ":"))
+
+_DESCRIPTION = "How many units of a product are in stock."
+_SKU_SCHEMA = {"type": "string", "minLength": 1, "maxLength": 32}
+_TALLY_LINE = b"200\n"
+_NGINX_CONF = """
+daemon off;
+master_process off;
+pid nginx.pid;
+events {}
+http {
+    client_body_temp_path temp;
+    fastcgi_temp_path temp;
+    proxy_temp_path temp;
+    scgi_temp_path temp;
+    uwsgi_temp_path temp;
+    access_log off;
+    log_format tally $status;
+    keepalive_requests 100000000;
+    server {
+        listen 127.0.0.1:%(port)d;
+        location / { return 404; }
+        location = /stock/%(sku)s {
+            access_log tally.log tally;
+            default_type application/json;
+            return 200 '%(answer)s';
+        }
+    }
+}
+"""
+
+
+@dataclass(frozen=True)
+class Provider:
+    url: str
+    tally: Path
+
+    def served(self) -> int:
+        """Reads answered so far. The prober's pings are not among them."""
+        # nginx logs after it answers, but before it turns to another request.
+        with closing(HTTPConnection(self.url.removeprefix("http://"), timeout=10)) as connection:
+            connection.request("HEAD", "/")
+            connection.getresponse()
+        return self.tally.stat().st_size // len(_TALLY_LINE)
+
+    def card(self) -> dict[str, Any]:
+        return {
+            "name": NAME,
+            "env": "prod",
+            "description": _DESCRIPTION,
+            "effect": "read",
+            "input_schema": {
+                "type": "object",
+                "properties": {"sku": _SKU_SCHEMA},
+                "required": ["sku"],
+            },
+            "entrypoints": [{"http": {"url": self.url + "/stock/{sku}"}}],
+        }
+
+    def openapi(self) -> dict[str, Any]:
+        read = {
+            "operationId": NAME,
+            "summary": _DESCRIPTION,
+            "parameters": [{"name": "sku", "in": "path", "required": True, "schema": _SKU_SCHEMA}],
+            # No schema for the answer, which FastMCP would check and the card does not ask for.
+            "responses": {"200": {"description": "The stock."}},
+        }
+        return {
+            "openapi": "3.1.0",
+            "info": {"title": "Stock", "version": "1"},
+            "servers": [{"url": self.url}],
+            "paths": {"/stock/{sku}": {"get": read}},
+        }
+
+
+def start_provider(rig: Rig) -> Provider:
+    port = free_port()
+    conf = rig.folder / "nginx.conf"
+    conf.write_text(_NGINX_CONF % {"port": port, "sku": ARGUMENTS["sku"], "answer": ANSWER_TEXT})
+    command = [program("nginx"), "-p", str(rig.folder), "-c", str(conf), "-e", "stderr"]
+    rig.start("nginx", command, ready=lambda: listening(port), under_test=False)
+    return Provider(f"http://127.0.0.1:{port}", rig.folder / "tally.log")
