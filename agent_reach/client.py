@@ -9,7 +9,7 @@ from agent_reach.connection import Connection, finish
 from agent_reach.durations import set_seconds
 from agent_reach.errors import ReachError, Reason
 from agent_reach.messages import to_plain
-from agent_reach.results import Found, Result
+from agent_reach.results import Found, Result, plain_health
 from agent_reach.v1 import call_pb2, executor_pb2, prober_pb2, registry_pb2, router_pb2
 
 if TYPE_CHECKING:
@@ -94,11 +94,7 @@ class AsyncClient:
                 request.page_token = page.next_page_token
                 if not page.next_page_token:
                     break
-        capabilities = [to_plain(each) for each in found]
-        for capability in capabilities:
-            for entrypoint in capability["entrypoints"]:
-                entrypoint.update(entrypoint.pop("verdict"))
-        return capabilities
+        return [plain_health(each) for each in found]
 
     async def apply(
         self, resources: Iterable["Mapping[str, Any] | Model"], *, dry_run: bool = False

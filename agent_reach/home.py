@@ -56,5 +56,10 @@ class Home:
         self.write("addresses.json", json.dumps(addresses))
 
 
+def cache_folder() -> Path:
+    """Where downloads are kept, for every state folder of this user."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "agent-reach").resolve()
+
+
 def _owner_only(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)

@@ -9,7 +9,7 @@ from agent_reach import jsontext
 from agent_reach.durations import set_seconds, to_seconds
 from agent_reach.errors import ReachError, Violation
 from agent_reach.messages import to_plain
-from agent_reach.v1 import call_pb2, router_pb2
+from agent_reach.v1 import call_pb2, health_pb2, router_pb2
 
 
 class Outcome(StrEnum):
@@ -179,3 +179,10 @@ class Found(msgspec.Struct):
         for candidate in found.candidates:
             candidate.blocked_by = candidate.blocked_by or None
         return found
+
+
+def plain_health(message: health_pb2.CapabilityHealth) -> dict[str, Any]:
+    health = to_plain(message)
+    for entrypoint in health["entrypoints"]:
+        entrypoint.update(entrypoint.pop("verdict"))
+    return health

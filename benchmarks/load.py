@@ -19,8 +19,6 @@ from benchmarks.rig import BenchmarkError, Rig, output_of, program
 
 MCP_REVISION = "2026-07-28"
 _GRPC_PREFIX = struct.Struct(">?I")  # compressed, length
-# An `as_of` that falls on a whole second, about one in a million, is written without a fraction.
-_HARMLESS_SHORTFALLS = {times * len(".000000") for times in range(4)}
 
 
 class Load(Protocol):
@@ -99,7 +97,7 @@ class GrpcLoad:
         output = output_of(command, _patience(rig))
         received = re.search(r"\((\d+)\) data", output)
         shortfall = wanted - int(received[1]) if received else wanted
-        if f" {requests} succeeded" not in output or shortfall not in _HARMLESS_SHORTFALLS:
+        if f" {requests} succeeded" not in output or shortfall:
             raise BenchmarkError(
                 f"Calls to {self.method} failed: {requests} right answers make {wanted} bytes "
                 f"of data, and h2load reports\n{output}"

@@ -1,7 +1,6 @@
 """FastMCP, the peer, kept in an environment of its own in the user's cache folder."""
 
 import json
-import os
 import platform
 import shutil
 import sys
@@ -9,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from agent_reach.home import cache_folder
 from benchmarks.rig import BenchmarkError, Rig, free_port, listening, output_of, progress
 
 VERSION = "4.2.12"
@@ -47,8 +47,7 @@ def start_fastmcp(rig: Rig, openapi: dict[str, Any]) -> Peer:
 
 
 def _installed_python() -> Path:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "agent-reach")
-    folder = cache / "benchmarks" / f"fastmcp-python{platform.python_version()}"
+    folder = cache_folder() / "benchmarks" / f"fastmcp-python{platform.python_version()}"
     python, stamp = folder / "bin" / "python", folder / "installed.txt"
     wanted = "\n".join(_REQUIREMENTS)
     if python.exists() and stamp.exists() and stamp.read_text() == wanted:

@@ -4,7 +4,7 @@ import asyncio
 from typing import Any
 
 from agent_reach import jsontext
-from agent_reach.errors import ReachError, Violation
+from agent_reach.errors import ReachError, Reason, Violation
 from agent_reach.results import Failure, Outcome, Result
 from executor_svc.call import Call
 from executor_svc.delivery.courier import Courier
@@ -43,7 +43,7 @@ class Pipeline:
             self._writes.add(write)
             write.add_done_callback(self._writes.discard)
             result = await asyncio.shield(write)
-        if result.error:
+        if result.error and result.error.reason != Reason.REJECTED:
             result.error.fallback_message = card.spec.fallback_message
         return result
 

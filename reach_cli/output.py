@@ -1,6 +1,5 @@
 """Everything that a command prints goes through here, so that others' text stays text."""
 
-import io
 import os
 import re
 import sys
@@ -59,15 +58,9 @@ def print_json(value: Any, *, one_line: bool = False) -> None:
 
 
 def print_yaml(value: Any) -> None:
-    from ruamel.yaml import YAML
+    from agent_reach.yamltext import dump_yaml
 
-    yaml = YAML()
-    yaml.width = sys.maxsize
-    yaml.indent(mapping=2, sequence=4, offset=2)
-    yaml.representer.add_representer(str, _represent_text)
-    text = io.StringIO()
-    yaml.dump(value, text)
-    typer.echo(inert(text.getvalue()).encode(), nl=False)
+    typer.echo(inert(dump_yaml(value)).encode(), nl=False)
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Styled]]) -> None:
@@ -118,10 +111,3 @@ def _paint(part: Styled) -> str:
     if part.style in ("bold", "dim"):
         return typer.style(text, bold=part.style == "bold" or None, dim=part.style == "dim" or None)
     return typer.style(text, fg=part.style)
-
-
-def _represent_text(representer: Any, text: str) -> Any:
-    # Only double quotes can hold escapes, and YAML by itself escapes fewer characters than we do.
-    return representer.represent_scalar(
-        "tag:yaml.org,2002:str", text, style='"' if _OBEYED.search(text) or "\n" in text else None
-    )

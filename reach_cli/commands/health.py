@@ -9,6 +9,7 @@ import typer
 
 from agent_reach.connection import Connection, finish
 from agent_reach.messages import to_plain
+from agent_reach.results import plain_health
 from agent_reach.v1 import prober_pb2
 from reach_cli.options import Env, Json
 from reach_cli.output import Styled, print_json, print_table, say, state
@@ -59,9 +60,7 @@ async def _watch(connection: Connection, name: str, env: str, as_json: bool) -> 
     async for message in connection.stream(request, prober_pb2.WatchHealthResponse):
         changes = to_plain(message)
         if as_json:
-            for capability in changes["capabilities"]:
-                for entrypoint in capability["entrypoints"]:
-                    entrypoint |= entrypoint.pop("verdict")
+            changes["capabilities"] = [plain_health(each) for each in message.capabilities]
             print_json(changes, one_line=True)
             continue
         now = Styled(time.strftime("%H:%M:%S "), "dim")

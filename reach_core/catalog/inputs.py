@@ -27,6 +27,5 @@ def invalid_arguments(violations: list[Violation]) -> ReachError:
         f"{each.path[1:] or 'arguments'}: {each.message.rstrip('.')}" for each in violations[:5]
     )
     more = f"; and {len(violations) - 5} more" if len(violations) > 5 else ""
-    return ReachError(
-        Reason.INVALID_ARGUMENTS, f"Invalid arguments. {faults}{more}.", violations=violations
-    )
+    message = f"Invalid arguments. {faults}{more}.".replace("?.", "?").replace("?;", "?")
+    return ReachError(Reason.INVALID_ARGUMENTS, message, violations=violations)

@@ -1,13 +1,13 @@
 """Finds a model, converts it once, and loads it from the user's cache ever after."""
 
 import hashlib
-import os
 import shutil
 import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from agent_reach.home import cache_folder
 from router_svc.embedding.embedder import Embedder, ModelUnavailable
 
 # Part of every cache path and embedder name: raise it when conversion changes the vectors.
@@ -97,7 +97,7 @@ def load_embedders(model: str = "default", *, progress: bool = False) -> list[Em
 def _load(source: _HubModel | _FolderModel, progress: bool) -> Embedder:
     from router_svc.embedding.runtime import OnnxEmbedder
 
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "agent-reach"
+    cache = cache_folder()
     try:
         key = hashlib.sha256(source.cache_key().encode()).hexdigest()[:16]
         folder = cache / "models" / f"{Path(source.label).name}-{_FORMAT}-{key}"

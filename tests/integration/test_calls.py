@@ -20,7 +20,7 @@ FRESH = {"field": "as_of", "max_age": "30m"}
 
 
 def ago(**span):
-    return (datetime.now(UTC) - timedelta(**span)).isoformat()
+    return (datetime.now(UTC) - timedelta(**span)).isoformat(timespec="milliseconds")
 
 
 async def test_a_read_is_sent_shaped_and_dated(admin, provider):
@@ -159,7 +159,11 @@ async def test_only_passing_faults_are_retried(
 
     error = (await admin.call("stock")).error
 
-    assert (error.reason, error.status, error.fallback_message) == (reason, status, "Ask later.")
+    assert (error.reason, error.status, error.fallback_message) == (
+        reason,
+        status,
+        "Ask later." * falls_back,
+    )
     assert "no such customer" in error.message
     assert (len(provider.received), len(replica.received)) == (requests, requests * falls_back)
 

@@ -331,7 +331,7 @@ def test_a_call_loads_no_server_dependency(card, server):
     assert not {name for name in loaded if name.endswith("_svc")}
     assert not loaded & {
         *("reach_core", "reach_edge", "reach_stack", "aetcd", "aiohttp", "numpy", "onnxruntime"),
-        *("pydantic_settings", "rich", "ruamel", "starlette", "structlog", "uvicorn", "uvloop"),
+        *("pydantic_settings", "rich", "yaml", "starlette", "structlog", "uvicorn", "uvloop"),
     }
 
 
