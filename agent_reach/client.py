@@ -1,15 +1,17 @@
 """The clients that agents use."""
 
+import math
+import time
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from functools import wraps
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypedDict, TypeVar, Unpack
 
 from agent_reach import jsontext
 from agent_reach.connection import Connection, finish
 from agent_reach.durations import set_seconds
-from agent_reach.errors import ReachError, Reason
+from agent_reach.errors import ReachError, Reason, did_you_mean
 from agent_reach.messages import to_plain
-from agent_reach.results import Found, Result, plain_health
+from agent_reach.results import CallRecord, Found, Outcome, Preflight, Result, plain_health
 from agent_reach.v1 import call_pb2, executor_pb2, prober_pb2, registry_pb2, router_pb2
 
 if TYPE_CHECKING:
@@ -21,6 +23,46 @@ T = TypeVar("T")
 # Longer than any card's deadline, so that the executor's own verdict arrives first.
 _LONGEST_CALL = 610.0
 _LONGEST_APPLY = 300.0
+_LONG_POLL = 10.0
+
+
+class CallOptions(TypedDict, total=False):
+    """The fields of `Call` in call.proto. Durations are in seconds."""
+
+    env: str
+    idempotency_key: str
+    timeout: float | None
+    intent: str
+    expected_version: str
+    wait: float | None
+    defer: float | None
+
+
+BatchedCall = tuple[str, Mapping[str, Any]] | tuple[str, Mapping[str, Any], CallOptions]
+
+
+def _call(
+    name: str | None, arguments: Mapping[str, Any] | None, options: CallOptions
+) -> call_pb2.Call:
+    if not name:
+        raise ReachError(
+            Reason.INVALID_REQUEST,
+            "No capability was named. If this is `find(...).match`, nothing matched.",
+        )
+    call = call_pb2.Call(name=name, arguments=jsontext.encode(arguments or {}).decode())
+    for option, value in options.items():
+        if option not in CallOptions.__annotations__:
+            hint = did_you_mean(option, CallOptions.__annotations__)
+            raise TypeError(f"A call has no option {option!r}.{hint}")
+        if option in ("timeout", "wait", "defer") and isinstance(value, int | float):
+            set_seconds(getattr(call, option), value)
+        elif value is not None:
+            setattr(call, option, value)
+    return call
+
+
+def _patience(timeout: float | None) -> float:
+    return _LONGEST_CALL if timeout is None else max(timeout, 0) + 15
 
 
 class AsyncClient:
@@ -53,33 +95,97 @@ class AsyncClient:
         self,
         name: str | None,
         arguments: Mapping[str, Any] | None = None,
-        *,
-        env: str = "",
-        idempotency_key: str = "",
-        timeout: float | None = None,
-        intent: str = "",
+        **options: Unpack[CallOptions],
     ) -> Result:
-        """Call a capability. `timeout`, in seconds, shortens the card's deadline."""
-        if not name:
-            raise ReachError(
-                Reason.INVALID_REQUEST,
-                "No capability was named. If this is `find(...).match`, nothing matched.",
-            )
-        call = call_pb2.Call(
-            name=name,
-            arguments=jsontext.encode(arguments or {}).decode(),
-            env=env,
-            idempotency_key=idempotency_key,
-            intent=intent,
-        )
-        if timeout is not None:
-            set_seconds(call.timeout, timeout)
+        """Call a capability."""
         response = await self.connection.call(
-            executor_pb2.InvokeRequest(call=call),
+            executor_pb2.InvokeRequest(call=_call(name, arguments, options)),
             executor_pb2.InvokeResponse,
-            timeout=_LONGEST_CALL if timeout is None else max(timeout, 0) + 5,
+            timeout=_patience(options.get("timeout")),
         )
         return Result.from_proto(response.result)
+
+    async def batch(
+        self, calls: Iterable[BatchedCall], *, timeout: float | None = None
+    ) -> list[Result]:
+        """Make up to 100 independent calls at once: `(name, arguments)`, and options if any."""
+        request = executor_pb2.InvokeBatchRequest(
+            calls=[_call(each[0], each[1], each[2] if len(each) == 3 else {}) for each in calls]
+        )
+        if timeout is not None:
+            set_seconds(request.timeout, timeout)
+        response = await self.connection.call(
+            request, executor_pb2.InvokeBatchResponse, timeout=_patience(timeout)
+        )
+        return [Result.from_proto(each) for each in response.results]
+
+    async def preflight(
+        self,
+        name: str | None,
+        arguments: Mapping[str, Any] | None = None,
+        **options: Unpack[CallOptions],
+    ) -> Preflight:
+        """What would stop this call now. Nothing is sent, claimed or charged."""
+        request = executor_pb2.PreflightRequest(call=_call(name, arguments, options))
+        return Preflight.from_proto(
+            await self.connection.call(request, executor_pb2.PreflightResponse)
+        )
+
+    async def wait(self, call_id: str, timeout: float | None = None) -> Result:
+        """Follow a PENDING call until it ends, or until `timeout` seconds have passed."""
+        give_up = math.inf if timeout is None else time.monotonic() + timeout
+        request = executor_pb2.GetCallRequest(call_id=call_id)
+        while True:
+            set_seconds(request.wait, min(max(give_up - time.monotonic(), 0), _LONG_POLL))
+            response = await self.connection.call(request, executor_pb2.GetCallResponse)
+            result = Result.from_proto(response.call.result)
+            if result.outcome is not Outcome.PENDING or time.monotonic() >= give_up:
+                return result
+
+    async def calls(
+        self,
+        *,
+        state: str = "",
+        waiting_for: str = "",
+        capability: str = "",
+        env: str = "",
+        limit: int = 100,
+    ) -> list[CallRecord]:
+        """Writes and parked calls, newest first, without their data."""
+        request = executor_pb2.ListCallsRequest(
+            state=state, waiting_for=waiting_for, capability=capability, env=env
+        )
+        found: list[CallRecord] = []
+        while len(found) < limit:
+            request.page_size = min(limit - len(found), 1000)
+            page = await self.connection.call(request, executor_pb2.ListCallsResponse)
+            found += map(CallRecord.from_proto, page.calls)
+            request.page_token = page.next_page_token
+            if not page.next_page_token:
+                break
+        return found
+
+    async def approve(self, call_id: str, *, note: str = "") -> CallRecord:
+        """Approve another's parked call. It has run when this returns, unless it is slow."""
+        request = executor_pb2.ApproveRequest(call_id=call_id, approve=True, note=note)
+        return CallRecord.from_proto(
+            (await self.connection.call(request, executor_pb2.ApproveResponse)).call
+        )
+
+    async def deny(self, call_id: str, *, note: str = "") -> CallRecord:
+        """Deny a parked call, or cancel one's own."""
+        request = executor_pb2.ApproveRequest(call_id=call_id, note=note)
+        return CallRecord.from_proto(
+            (await self.connection.call(request, executor_pb2.ApproveResponse)).call
+        )
+
+    async def resolve(self, call_id: str, *, applied: bool, note: str = "") -> CallRecord:
+        """Record whether an UNKNOWN write was applied. If not, its key is free again."""
+        outcome = call_pb2.OUTCOME_OK if applied else call_pb2.OUTCOME_FAILED
+        request = executor_pb2.ResolveRequest(call_id=call_id, outcome=outcome, note=note)
+        return CallRecord.from_proto(
+            (await self.connection.call(request, executor_pb2.ResolveResponse)).call
+        )
 
     async def health(self, name: str = "", *, env: str = "") -> list[dict[str, Any]]:
         """The health of one capability, or of all that this caller may see."""
@@ -159,6 +265,13 @@ class Client:
     close = _sync(AsyncClient.close)
     find = _sync(AsyncClient.find)
     call = _sync(AsyncClient.call)
+    batch = _sync(AsyncClient.batch)
+    preflight = _sync(AsyncClient.preflight)
+    wait = _sync(AsyncClient.wait)
+    calls = _sync(AsyncClient.calls)
+    approve = _sync(AsyncClient.approve)
+    deny = _sync(AsyncClient.deny)
+    resolve = _sync(AsyncClient.resolve)
     health = _sync(AsyncClient.health)
     apply = _sync(AsyncClient.apply)
     delete = _sync(AsyncClient.delete)

@@ -34,12 +34,14 @@ def _is_map(field: Any) -> bool:
     return field.message_type is not None and field.message_type.GetOptions().map_entry
 
 
-def to_plain(message: Message, *, only_set: bool = False) -> dict[str, Any]:
+def to_plain(message: Message, *, only_set: bool = False, but: str = "") -> dict[str, Any]:
     """Raises ValueError, naming the field, if one holds malformed JSON text."""
     present: dict[Any, Any] = dict(message.ListFields())
     plain: dict[str, Any] = {}
     fields: Any = present if only_set else message.DESCRIPTOR.fields
     for field in fields:
+        if field.name == but:
+            continue
         value = getattr(message, field.name)
         if _is_map(field):
             inner = field.message_type.fields_by_name["value"]

@@ -9,7 +9,7 @@ from agent_reach import jsontext
 from agent_reach.durations import set_seconds, to_seconds
 from agent_reach.errors import ReachError, Violation
 from agent_reach.messages import to_plain
-from agent_reach.v1 import call_pb2, health_pb2, router_pb2
+from agent_reach.v1 import call_pb2, executor_pb2, health_pb2, router_pb2
 
 
 class Outcome(StrEnum):
@@ -55,6 +55,17 @@ class Failure(msgspec.Struct):
             error.reason, error.message, error.violations, error.retry_after, error.alternatives
         )
 
+    def to_proto(self) -> call_pb2.Failure:
+        message = call_pb2.Failure(**msgspec.to_builtins(self) | {"retry_after": None})
+        if self.retry_after is not None:
+            set_seconds(message.retry_after, self.retry_after)
+        return message
+
+    @classmethod
+    def from_proto(cls, message: call_pb2.Failure) -> "Failure":
+        retry_after = to_seconds(message.retry_after) if message.HasField("retry_after") else None
+        return msgspec.convert(to_plain(message) | {"retry_after": retry_after}, cls)
+
 
 class Result(msgspec.Struct):
     outcome: Outcome
@@ -72,6 +83,8 @@ class Result(msgspec.Struct):
     as_of: str = ""
     warnings: list[str] = []
     attempts: list[Attempt] = []
+    etag: str = ""
+    waiting_for: str = ""
 
     @property
     def ok(self) -> bool:
@@ -88,6 +101,8 @@ class Result(msgspec.Struct):
         if self.outcome is Outcome.OK:
             message.data = jsontext.encode(self.data).decode()
             message.as_of = self.as_of
+        if self.etag or self.waiting_for:
+            message.etag, message.waiting_for = self.etag, self.waiting_for
         if self.note:
             message.note = self.note
         if self.used_fallback or self.cached or self.replayed:
@@ -106,23 +121,14 @@ class Result(msgspec.Struct):
                 duration_ms=each.duration_ms,
             )
         if self.error:
-            fields = msgspec.to_builtins(self.error)
-            retry_after = fields.pop("retry_after")
-            message.error.CopyFrom(call_pb2.Failure(**fields))
-            if retry_after is not None:
-                set_seconds(message.error.retry_after, retry_after)
+            message.error.CopyFrom(self.error.to_proto())
 
     @classmethod
     def from_proto(cls, message: call_pb2.Result) -> "Result":
-        error = None
-        if message.HasField("error"):
-            waits = message.error.HasField("retry_after")
-            retry_after = to_seconds(message.error.retry_after) if waits else None
-            error = msgspec.convert(to_plain(message.error) | {"retry_after": retry_after}, Failure)
         return cls(
             _OUTCOME_OF[message.outcome],
             msgspec.json.decode(message.data) if message.data else None,
-            error,
+            Failure.from_proto(message.error) if message.HasField("error") else None,
             message.note,
             message.call_id,
             message.trace_id,
@@ -145,7 +151,42 @@ class Result(msgspec.Struct):
                 )
                 for each in message.attempts
             ],
+            message.etag,
+            message.waiting_for,
         )
+
+
+class CallRecord(msgspec.Struct):
+    call_id: str
+    state: str
+    capability: str
+    env: str
+    principal: str
+    end_user: str
+    arguments: Any
+    intent: str
+    created_at: str
+    expires_at: str | None
+    decided_by: str
+    result: Result
+
+    @classmethod
+    def from_proto(cls, message: call_pb2.CallRecord) -> "CallRecord":
+        return cls(**to_plain(message, but="result"), result=Result.from_proto(message.result))
+
+
+class Preflight(msgspec.Struct):
+    allowed: bool
+    needs_approval: bool
+    replays: str
+    error: Failure | None
+    arguments: dict[str, Any] | None
+    warnings: list[str]
+
+    @classmethod
+    def from_proto(cls, message: executor_pb2.PreflightResponse) -> "Preflight":
+        error = Failure.from_proto(message.error) if message.HasField("error") else None
+        return cls(**to_plain(message, but="error"), error=error)
 
 
 class Candidate(msgspec.Struct):

@@ -4,10 +4,15 @@ import os
 import re
 import time
 from hashlib import sha256
+from typing import Any, NamedTuple
 
 from agent_reach import jsontext
+from agent_reach.errors import ReachError
 from agent_reach.results import Attempt, Failure, Outcome, Result
+from executor_svc.adapters.base import Answer
 from reach_core.access.caller import Caller
+from reach_core.catalog.card import Card
+from reach_core.catalog.model import Target
 from reach_core.ports import Invocation
 
 _traceparent = re.compile(
@@ -15,14 +20,27 @@ _traceparent = re.compile(
 ).fullmatch
 
 
+class Exchange(NamedTuple):
+    """What the audit log adds to an `Attempt`."""
+
+    target: Target
+    answer: Answer
+
+
 class Call:
     __slots__ = (
+        "answer_warnings",
+        "arguments",
         "attempts",
         "caller",
+        "card",
+        "cost",
         "deadline",
         "env",
+        "exchanges",
         "id",
         "invocation",
+        "key",
         "started",
         "trace_id",
         "traceparent",
@@ -34,21 +52,32 @@ class Call:
         self.caller = caller
         self.invocation = invocation
         self.started = self.deadline = time.monotonic()
+        # These are filled in as far as admission gets.
         self.env = self.version = ""
+        self.card: Card | None = None
+        self.arguments: dict[str, Any] | None = None
+        # The idempotency key, hashed with its scope so that no two callers' keys can meet.
+        self.key = ""
+        self.cost = 0.0
         self.attempts: list[Attempt] = []
+        self.exchanges: list[Exchange] = []
         self.warnings: list[str] = []
-        noise = os.urandom(31).hex()
-        # Time comes first, so that ids sort as calls began and an index on them grows at its end.
-        self.id = f"{time.time_ns() // 1_000_000:011x}{noise[:13]}"
+        # Those of the warnings that are about the data, and so stay with it in the cache.
+        self.answer_warnings: list[str] = []
+        noise, now = os.urandom(25).hex(), f"{time.time_ns() // 1_000_000:011x}"
+        # Time comes first, so that an index on either id grows at its end, whatever its size.
+        self.id = now + noise[:13]
         parent = _traceparent(invocation.traceparent) if invocation.traceparent else None
-        self.trace_id, flags = (parent[1], parent[2]) if parent else (noise[14:46], "00")
-        self.traceparent = f"00-{self.trace_id}-{noise[46:]}-{flags}"
+        self.trace_id, flags = (parent[1], parent[2]) if parent else (now + noise[13:34], "00")
+        self.traceparent = f"00-{self.trace_id}-{noise[34:]}-{flags}"
 
-    def scoped_key(self) -> str:
-        """The idempotency key as a provider gets it, so that no two callers' keys can meet."""
-        caller, key = self.caller, self.invocation.idempotency_key or self.id
-        scope = [caller.workspace, self.env, caller.principal, caller.end_user, key]
-        return sha256(jsontext.encode(scope)).hexdigest()
+    def scoped(self, *parts: Any) -> str:
+        """A hash of `parts` that holds only for this caller, end user and environment."""
+        caller = self.caller
+        return fingerprint([caller.workspace, self.env, caller.principal, caller.end_user, *parts])
+
+    def refused(self, error: ReachError) -> Result:
+        return self.result(Outcome.FAILED, Failure.of(error))
 
     def result(self, outcome: Outcome, error: Failure | None = None) -> Result:
         return Result(
@@ -61,3 +90,19 @@ class Call:
             warnings=self.warnings,
             attempts=self.attempts,
         )
+
+
+def fingerprint(value: Any) -> str:
+    """The same for equal JSON values, whatever the order of keys, and for 10 and 10.0."""
+    text = jsontext.canonical(value)
+    if b".0" in text:
+        text = jsontext.canonical(_whole_numbers(value))
+    return sha256(text).hexdigest()[:32]
+
+
+def _whole_numbers(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _whole_numbers(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_whole_numbers(each) for each in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value

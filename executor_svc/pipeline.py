@@ -1,63 +1,242 @@
-"""One call, in order. Only this module knows the order."""
+"""One call, in order. Only this module knows the order.
+
+    decide (name, permission, arguments, policy) -> cache -> claim the key, approval -> quota
+    -> attempts -> verify -> settle, audit
+
+A refused call still has its key looked up, so a repeat is replayed whatever changed in between.
+"""
 
 import asyncio
-from typing import Any
+from collections.abc import Coroutine
+from copy import copy
+from functools import partial
+from time import monotonic, time
+from typing import Any, TypeVar
 
-from agent_reach import jsontext
-from agent_reach.errors import ReachError, Reason, Violation
-from agent_reach.results import Failure, Outcome, Result
+from agent_reach.errors import ReachError, Reason
+from agent_reach.results import Delivery, Outcome, Result
+from executor_svc.admission.cache import ReadCache
+from executor_svc.admission.counters import Counters
+from executor_svc.admission.quotas import charge, limits_on
+from executor_svc.admission.requests import read_request
 from executor_svc.call import Call
-from executor_svc.delivery.courier import Courier
-from reach_core.access.decision import Facts, Request, decide
-from reach_core.catalog.inputs import invalid_arguments
+from executor_svc.db.database import StoreUnavailable
+from executor_svc.delivery.courier import REFUSALS, Courier
+from executor_svc.events.audit import events_of
+from executor_svc.events.log import EventLog
+from executor_svc.ledger import rules
+from executor_svc.ledger.book import Needs
+from executor_svc.ledger.drafts import claim_for, unadmitted_draft
+from executor_svc.ledger.entry import State
+from executor_svc.ledger.ledger import Ledger
+from executor_svc.ledger.owners import Owner
+from executor_svc.ledger.rules import Finding
+from executor_svc.verification import Verifier, confirmed_by
+from reach_core.access.decision import Decision, Facts, Request, choose_scope, decide
 from reach_core.catalog.mirror import Mirror
-from reach_core.ports import MAX_ARGUMENT_BYTES
+
+T = TypeVar("T")
+Arguments = dict[str, Any]
 
 
 class Pipeline:
-    def __init__(self, mirror: Mirror, courier: Courier) -> None:
+    def __init__(
+        self,
+        mirror: Mirror,
+        courier: Courier,
+        ledger: Ledger,
+        owner: Owner,
+        counters: Counters,
+        events: EventLog,
+    ) -> None:
+        self.cache = ReadCache()
+        self.verifier = Verifier(mirror, courier, events)
         self._mirror = mirror
         self._courier = courier
-        self._writes: set[asyncio.Task[Result]] = set()
+        self._ledger = ledger
+        self._owner = owner
+        self._counters = counters
+        self._events = events
+        self._owned: set[asyncio.Task[Any]] = set()
 
     async def run(self, call: Call) -> Result:
-        invocation, mirror = call.invocation, self._mirror
+        given = None
         try:
-            request = Request(invocation.name, invocation.env, _parse(invocation.arguments))
-            decision = decide(mirror.catalog, call.caller, request, Facts(mirror.silence()))
+            given = read_request(call.invocation)
+            decision = self.admit(call, given)
         except ReachError as refusal:
-            return call.result(Outcome.FAILED, Failure.of(refusal))
-        card = decision.card
-        call.env, call.version = decision.scope.env, card.spec.version
-        call.warnings += decision.notes
+            return self._audited(call, await self._refuse(call, given, refusal))
+        if needs_ledger(call, decision):
+            return await self.owning(self._claim_and_send(call, given, decision))
+        try:
+            if decision.card.spec.cache:
+                result = await self.cache.through(
+                    call, decision, partial(self._send, call, decision)
+                )
+            else:
+                result = await self._send(call, decision)
+        except asyncio.CancelledError:
+            self._audited(call, call.refused(ReachError(Reason.CANCELLED, "The caller hung up.")))
+            raise
+        return self._audited(call, result)
+
+    async def resume(self, call: Call) -> None:
+        """Take a waiting call through admission again, and send it."""
+        try:
+            given = read_request(call.invocation)
+            decision = self.admit(call, given)
+            wanted = claim_for(call, given, decision, self._owner.token())
+            wanted.resumed = True
+            finding, entry = await self._claim(call, wanted)
+        except ReachError as refusal:
+            # CONFLICT: another executor has it. With `retry_after`, it is tried again later.
+            if refusal.retry_after is None and refusal.reason != Reason.CONFLICT:
+                await self.refuse_waiting(call, refusal)
+            return
+        if finding is Finding.GRANTED:
+            if entry.decided_by:  # during a rollout, only the version that was approved
+                version = decision.card.version
+                decision.routes = [r for r in decision.routes if r[0].card.version == version]
+            await self._send_and_settle(call, decision, wanted.owner)
+
+    async def refuse_waiting(self, call: Call, refusal: ReachError) -> None:
+        result = call.refused(refusal)
+        await self._ledger.on(call.id, rules.refuse_waiting, result, events_of(call, result))
+
+    def admit(self, call: Call, given: Arguments) -> Decision:
+        """Raises the `ReachError` that refuses the call."""
+        invocation, caller, catalog = call.invocation, call.caller, self._mirror.catalog
+        scope = choose_scope(catalog, caller, invocation.env)
+        entry = scope.find(invocation.name)
+        call.env, call.card, call.arguments = scope.env, entry.card if entry else None, given
+        if invocation.idempotency_key:
+            call.key = call.scoped("key", invocation.idempotency_key)
+        facts = Facts(self._mirror.silence(), time())
+        decision = decide(catalog, caller, Request(invocation.name, scope.env, given), facts)
+        card = call.card = decision.card
+        call.version, call.arguments = card.spec.version, decision.arguments
+        call.warnings = list(decision.notes)
         allowed = card.deadline if invocation.timeout is None else invocation.timeout
         call.deadline = call.started + min(card.deadline, allowed)
+        return decision
 
+    def owning(self, work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
+        """Run it to its end even if its caller hangs up, so that no write is cut off halfway."""
+        task = asyncio.create_task(work)
+        self._owned.add(task)
+        task.add_done_callback(self._owned.discard)
+        return asyncio.shield(task)
+
+    async def finish(self) -> None:
+        await asyncio.gather(*self._owned, return_exceptions=True)
+
+    async def _refuse(self, call: Call, given: Arguments | None, refusal: ReachError) -> Result:
+        if call.key and given is not None and not (call.card and call.card.is_read):
+            draft = unadmitted_draft(call, given)
+            try:
+                if earlier := await self._ledger.run(
+                    Needs.of_claim(draft), partial(rules.by_key, draft)
+                ):
+                    return rules.replay(*earlier)
+            except ReachError as error:
+                refusal = _unrecorded(error) if isinstance(error, StoreUnavailable) else error
+        return call.refused(refusal)
+
+    async def _claim_and_send(self, call: Call, given: Arguments, decision: Decision) -> Result:
+        # A write that got its resource at the last moment would only time out, and be in doubt.
+        lock_patience = (call.started + call.deadline) / 2
+        try:
+            while True:
+                wanted = claim_for(call, given, decision, self._owner.token())
+                finding, entry = await self._claim(call, wanted)
+                if finding is Finding.GRANTED:
+                    break
+                left = (lock_patience if finding is Finding.LOCKED else call.deadline) - monotonic()
+                if entry.state == State.CLAIMED and left > 0:
+                    await self._ledger.changed(entry.id, left)
+                    decision = self.admit(call, given)
+                elif finding is Finding.LOCKED:
+                    raise ReachError(
+                        Reason.LOCKED, "Another call holds this resource.", retry_after=1.0
+                    )
+                else:
+                    return self._audited(call, rules.replay(finding, entry))
+        except StoreUnavailable as error:
+            return self._audited(call, call.refused(_unrecorded(error)))
+        except ReachError as refusal:
+            return self._audited(call, call.refused(refusal))
+        return await self._send_and_settle(call, decision, wanted.owner)
+
+    async def _claim(self, call: Call, wanted: rules.Claim) -> rules.Verdict:
+        needs = Needs.of_claim(wanted.draft, resumed=wanted.resumed)
+        try:
+            return await self._ledger.run(needs, partial(rules.claim, wanted))
+        except StoreUnavailable as error:
+            # It may have committed all the same, and nothing will be sent under it.
+            self._ledger.owe(call.id, rules.release, wanted.owner, call.refused(_unrecorded(error)))
+            raise
+
+    async def _send_and_settle(self, call: Call, decision: Decision, owner: str) -> Result:
+        card = decision.card
+        result = await self._send(call, decision)
+        if card.invalidates and result.outcome is not Outcome.FAILED:
+            self.cache.invalidate(decision.scope, card.invalidates)
+        in_doubt = result.outcome is Outcome.UNKNOWN
+        if in_doubt and await self.verifier.proves(
+            call.caller, card, decision.arguments, call.trace_id
+        ):
+            result.outcome, result.error = Outcome.OK, None
+            result.warnings.append(confirmed_by(card))
+        events = events_of(call, result)
+        try:
+            can_wait = (
+                result.outcome is Outcome.FAILED and result.error and result.error.retry_after
+            )
+            parking = can_wait and call.invocation.defer
+            if parking and (parked := await self._ledger.on(call.id, rules.defer, owner, result)):
+                return self._audited(call, parked)
+            return await self._ledger.on(call.id, rules.settle, owner, result, events)
+        except StoreUnavailable as error:
+            self._ledger.owe(call.id, rules.settle, owner, copy(result), events)
+            result.warnings = [
+                *result.warnings,
+                f"This outcome is not recorded yet. {error.message}",
+            ]
+            return result
+
+    async def _send(self, call: Call, decision: Decision) -> Result:
+        spec = decision.card.spec
         if decision.blocked:
-            result = call.result(Outcome.FAILED, Failure.of(decision.blocked))
-        elif card.is_read:
-            result = await self._courier.deliver(call, decision)
+            result = call.refused(decision.blocked)
         else:
-            # A caller that hangs up must not cut a write off halfway.
-            write = asyncio.create_task(self._courier.deliver(call, decision))
-            self._writes.add(write)
-            write.add_done_callback(self._writes.discard)
-            result = await asyncio.shield(write)
-        if result.error and result.error.reason != Reason.REJECTED:
-            result.error.fallback_message = card.spec.fallback_message
+            if limits := limits_on(self._mirror.catalog, call.caller, decision):
+                try:
+                    await charge(self._counters, call, limits, spec.cost)
+                except ReachError as refusal:
+                    return call.refused(refusal)
+            result = await self._courier.deliver(call, decision)
+            if result.ok or any(each.delivery is not Delivery.NOT_SENT for each in call.attempts):
+                call.cost = spec.cost
+            elif limits:
+                await self._counters.take(limits, -spec.cost, 0)
+        if result.error and result.error.reason not in REFUSALS:
+            result.error.fallback_message = spec.fallback_message
         return result
 
-    async def finish_writes(self) -> None:
-        await asyncio.gather(*self._writes, return_exceptions=True)
+    def _audited(self, call: Call, result: Result) -> Result:
+        self._events.record(call, result)
+        return result
 
 
-def _parse(text: str | bytes) -> dict[str, Any]:
-    try:
-        if len(text) > MAX_ARGUMENT_BYTES:
-            raise ValueError(f"they are larger than {MAX_ARGUMENT_BYTES >> 20} MiB")
-        arguments = jsontext.decode(text) if text else {}
-        if not isinstance(arguments, dict):
-            raise ValueError('they must be a JSON object, like {"sku": "AB1"}')
-    except ValueError as error:
-        raise invalid_arguments([Violation("", str(error))]) from None
-    return arguments
+def needs_ledger(call: Call, decision: Decision) -> bool:
+    """A read gets a row only if it may have to wait, or a policy counts it."""
+    if not decision.card.is_read or call.invocation.defer:
+        return True
+    return decision.judgement is not None and not decision.judgement.is_plain
+
+
+def _unrecorded(error: StoreUnavailable) -> ReachError:
+    message = (
+        f"{error.message} This call was not sent. Repeat it later, with the same key if it has one."
+    )
+    return ReachError(error.reason, message, retry_after=error.retry_after)

@@ -3,29 +3,75 @@
 from agent_reach.durations import to_seconds
 from agent_reach.v1 import call_pb2
 from agent_reach.v1 import executor_pb2 as pb
+from executor_svc.events.rpc import EventRpc
 from executor_svc.service import ExecutorService
 from reach_core.access.caller import Caller
 from reach_core.access.gate import Gate
 from reach_core.ports import Invocation
-from reach_core.serving.handlers import Context, Servicer, metadata, unary
+from reach_core.serving.handlers import Context, metadata, unary
 
 # Of the RPC's deadline, kept back so that the result arrives before it.
 _RETURN_TRIP = 0.05
 
 
-class ExecutorRpc(Servicer):
+class ExecutorRpc(EventRpc):
     def __init__(self, gate: Gate, service: ExecutorService) -> None:
-        super().__init__(gate)
+        super().__init__(gate, service.events)
         self._service = service
 
     @unary
     async def Invoke(
         self, caller: Caller, request: pb.InvokeRequest, context: Context
     ) -> pb.InvokeResponse:
-        result = await self._service.invoke(caller, _invocation(request.call, context))
+        call = _invocation(request.call, _time_left(context), metadata(context, "traceparent"))
+        result = await self._service.invoke(caller, call)
         response = pb.InvokeResponse()
         result.fill(response.result)
         return response
+
+    @unary
+    async def InvokeBatch(
+        self, caller: Caller, request: pb.InvokeBatchRequest, context: Context
+    ) -> pb.InvokeBatchResponse:
+        timeout, traceparent = (
+            _shorter(_time_left(context), request),
+            metadata(context, "traceparent"),
+        )
+        calls = [_invocation(call, timeout, traceparent) for call in request.calls]
+        response = pb.InvokeBatchResponse()
+        for result in await self._service.invoke_batch(caller, calls):
+            result.fill(response.results.add())
+        return response
+
+    @unary
+    async def Preflight(
+        self, caller: Caller, request: pb.PreflightRequest, _: Context
+    ) -> pb.PreflightResponse:
+        return await self._service.preflight(caller, _invocation(request.call, None, ""))
+
+    @unary
+    async def GetCall(
+        self, caller: Caller, request: pb.GetCallRequest, _: Context
+    ) -> pb.GetCallResponse:
+        return await self._service.desk.get_call(caller, request)
+
+    @unary
+    async def ListCalls(
+        self, caller: Caller, request: pb.ListCallsRequest, _: Context
+    ) -> pb.ListCallsResponse:
+        return await self._service.desk.list_calls(caller, request)
+
+    @unary
+    async def Approve(
+        self, caller: Caller, request: pb.ApproveRequest, _: Context
+    ) -> pb.ApproveResponse:
+        return await self._service.desk.approve(caller, request)
+
+    @unary
+    async def Resolve(
+        self, caller: Caller, request: pb.ResolveRequest, _: Context
+    ) -> pb.ResolveResponse:
+        return await self._service.desk.resolve(caller, request)
 
     @unary
     async def Probe(self, caller: Caller, request: pb.ProbeRequest, _: Context) -> pb.ProbeResponse:
@@ -38,19 +84,28 @@ class ExecutorRpc(Servicer):
         return await self._service.await_revision(caller, request)
 
 
-def _invocation(call: call_pb2.Call, context: Context) -> Invocation:
-    timeout: float | None = context.time_remaining()
-    if timeout is not None:
-        timeout = max(timeout - _RETURN_TRIP, timeout / 2)
-    if call.HasField("timeout"):
-        asked = to_seconds(call.timeout)
-        timeout = asked if timeout is None else min(asked, timeout)
+def _time_left(context: Context) -> float | None:
+    left: float | None = context.time_remaining()
+    return None if left is None else max(left - _RETURN_TRIP, left / 2)
+
+
+def _shorter(timeout: float | None, message: call_pb2.Call | pb.InvokeBatchRequest) -> float | None:
+    if not message.HasField("timeout"):
+        return timeout
+    asked = to_seconds(message.timeout)
+    return asked if timeout is None else min(asked, timeout)
+
+
+def _invocation(call: call_pb2.Call, timeout: float | None, traceparent: str) -> Invocation:
     return Invocation(
         call.name,
         call.arguments,
         call.env,
         call.idempotency_key,
-        timeout,
+        _shorter(timeout, call),
         call.intent,
-        metadata(context, "traceparent"),
+        traceparent,
+        call.expected_version,
+        to_seconds(call.wait) if call.HasField("wait") else 0.0,
+        to_seconds(call.defer) if call.HasField("defer") else 0.0,
     )

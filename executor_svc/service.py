@@ -1,47 +1,110 @@
 """The executor, free of any transport."""
 
 import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
 from time import monotonic
 
 from agent_reach.errors import ReachError, Reason
+from agent_reach.home import Home
 from agent_reach.results import Result
 from agent_reach.v1 import executor_pb2 as pb
 from executor_svc.adapters.base import Adapter
 from executor_svc.adapters.http import HttpAdapter
+from executor_svc.admission.counters import MemoryCounters
 from executor_svc.call import Call
+from executor_svc.db.database import Database
 from executor_svc.delivery.courier import Courier
 from executor_svc.delivery.sender import Sender
+from executor_svc.desk import Desk
+from executor_svc.events.log import EventLog
+from executor_svc.events.service import EventService
+from executor_svc.ledger.ledger import Ledger
+from executor_svc.ledger.owners import Owner
 from executor_svc.pipeline import Pipeline
+from executor_svc.preflight import Preflight
 from executor_svc.probes import probe
+from executor_svc.resumer import Resumer
+from executor_svc.settings import ExecutorSettings
 from reach_core.access.caller import Caller
 from reach_core.access.rpcs import require
 from reach_core.catalog.mirror import Mirror
 from reach_core.ports import Invocation
 
-_TIDY_INTERVAL = 60.0
+MAX_BATCH = 100
+_TIDY_INTERVAL = 10.0
+_QUOTA_FILE = "quotas.json"
 
 
 class ExecutorService:
-    def __init__(self, mirror: Mirror) -> None:
+    def __init__(self, settings: ExecutorSettings, mirror: Mirror, home: Home) -> None:
+        url = settings.database.get_secret_value() if settings.database else None
+        self.database = Database(url or home.path / "records.sqlite")
         self._mirror = mirror
+        self._home = home
         self._adapters: dict[str, Adapter] = {"http": HttpAdapter()}
         self._sender = Sender(self._adapters)
         self._courier = Courier(mirror, self._sender)
-        self._pipeline = Pipeline(mirror, self._courier)
+        self._counters = MemoryCounters()
+        self._saved_counters = "{}"
+        self._log = EventLog(self.database)
+        self._ledger = Ledger(self.database)
+        self._owner = Owner(home.path / "executors")
+        self.pipeline = Pipeline(
+            mirror, self._courier, self._ledger, self._owner, self._counters, self._log
+        )
+        self._resumer = Resumer(mirror, self._ledger, self._owner, self.pipeline)
+        self._preflight = Preflight(
+            mirror, self.pipeline, self.database, self._counters, self._courier.lanes
+        )
+        self.desk = Desk(self._ledger, self._resumer)
+        self.events = EventService(self.database, self._log)
+
+    @property
+    def stores(self) -> str:
+        return self.database.id
+
+    async def open(self) -> None:
+        await self.database.open()
+        await self._resumer.bury_the_dead()
+        self._saved_counters = self._home.read(_QUOTA_FILE) or "{}"
+        self._counters.load(self._saved_counters)
 
     async def run(self) -> None:
-        while True:
-            await asyncio.sleep(_TIDY_INTERVAL)
-            self._courier.lanes.forget_idle(monotonic())
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._log.run())
+            tasks.create_task(self._resumer.run())
+            while True:
+                await asyncio.sleep(_TIDY_INTERVAL)
+                self._courier.lanes.forget_idle(monotonic())
+                await self._save_counters()
 
     async def close(self) -> None:
-        await self._pipeline.finish_writes()
+        await self.pipeline.finish()
+        await self._ledger.repay()
+        await self._log.flush()
+        await self._save_counters()
         for adapter in self._adapters.values():
             await adapter.close()
+        await self.database.close()
+        self._owner.close()
 
     async def invoke(self, caller: Caller, call: Invocation) -> Result:
         require(caller, "Invoke")
-        return await self._pipeline.run(Call(caller, call))
+        return await self.pipeline.run(Call(caller, call))
+
+    async def invoke_batch(self, caller: Caller, calls: Sequence[Invocation]) -> list[Result]:
+        require(caller, "InvokeBatch")
+        if not 0 < len(calls) <= MAX_BATCH:
+            raise ReachError(Reason.INVALID_REQUEST, f"A batch holds 1 to {MAX_BATCH} calls.")
+        return await asyncio.gather(*(self.pipeline.run(Call(caller, call)) for call in calls))
+
+    async def preflight(self, caller: Caller, call: Invocation) -> pb.PreflightResponse:
+        require(caller, "Preflight")
+        return await self._preflight.run(Call(caller, call))
+
+    async def result_of(self, caller: Caller, call_id: str, wait: float = 0.0) -> Result:
+        return await self.desk.result_of(caller, call_id, wait)
 
     async def probe(self, caller: Caller, request: pb.ProbeRequest) -> pb.ProbeResponse:
         require(caller, "Probe")
@@ -59,3 +122,10 @@ class ExecutorService:
         if request.drain_instance:
             await self._courier.lanes.drained(request.drain_instance)
         return pb.AwaitRevisionResponse(revision=catalog.revision)
+
+    async def _save_counters(self) -> None:
+        """So that a restart does not hand out a day's quota again."""
+        if (counters := self._counters.dump()) != self._saved_counters:
+            with suppress(OSError):  # a full disk must not stop reads
+                await asyncio.to_thread(self._home.write, _QUOTA_FILE, counters)
+                self._saved_counters = counters

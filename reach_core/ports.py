@@ -20,7 +20,12 @@ class Invocation:
     timeout: float | None = None
     intent: str = ""
     traceparent: str = ""
+    expected_version: str = ""
+    wait: float = 0.0
+    defer: float = 0.0
 
 
 class Calls(Protocol):
     async def invoke(self, caller: Caller, call: Invocation) -> Result: ...
+
+    async def result_of(self, caller: Caller, call_id: str, wait: float = 0.0) -> Result: ...

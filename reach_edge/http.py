@@ -13,7 +13,7 @@ from reach_core.access.gate import Gate
 from reach_core.ports import MAX_ARGUMENT_BYTES, Calls, Invocation
 from reach_core.serving.handlers import presentable
 
-_CALL = "/v1/call/"
+_CALL, _CALLS = "/v1/call/", "/v1/calls/"
 _STATUSES: dict[str, int] = {
     Reason.UNAUTHENTICATED: 401,
     Reason.PERMISSION_DENIED: 403,
@@ -24,6 +24,15 @@ _STATUSES: dict[str, int] = {
     Reason.INVALID_ARGUMENTS: 400,
     Reason.CONFLICT: 409,
     Reason.REJECTED: 422,
+    Reason.POLICY_DENIED: 403,
+    Reason.APPROVAL_DENIED: 403,
+    Reason.IDEMPOTENCY_KEY_REQUIRED: 400,
+    Reason.IDEMPOTENCY_KEY_REUSED: 422,
+    Reason.POSSIBLE_DUPLICATE: 409,
+    Reason.LOCKED: 409,
+    Reason.EXPIRED: 410,
+    Reason.QUOTA_EXCEEDED: 429,
+    Reason.OVERLOADED: 429,
     Reason.UNAVAILABLE: 503,
     Reason.CIRCUIT_OPEN: 503,
     Reason.TIMEOUT: 504,
@@ -49,31 +58,46 @@ class HttpEdge:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            if scope["method"] != "POST" or not scope["path"].startswith(_CALL):
+            headers: dict[bytes, bytes] = dict(scope["headers"])
+            caller = await self._gate.identify(headers.get(b"authorization", b"").decode("latin-1"))
+            method, path = scope["method"], scope["path"]
+            if method == "POST" and path.startswith(_CALL):
+                call = _invocation(scope, headers, await _read_body(receive))
+                result = await self._calls.invoke(caller, call)
+            elif method == "GET" and path.startswith(_CALLS):
+                wait = _invocation(scope, {}, b"").wait
+                result = await self._calls.result_of(caller, path[len(_CALLS) :], wait)
+            else:
                 raise ReachError(Reason.NOT_FOUND, "Call a capability with POST /v1/call/NAME.")
-            result = await self._call(scope, receive)
         except Exception as error:
             result = Result(Outcome.FAILED, error=Failure.of(presentable(error)))
-        body = jsontext.encode(result)
-        headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
-        if result.error and result.error.retry_after:
-            headers.append((b"retry-after", b"%d" % math.ceil(result.error.retry_after)))
-        if (status := status_of(result)) == 401:
-            headers.append((b"www-authenticate", b"Bearer"))
-        await send({"type": "http.response.start", "status": status, "headers": headers})
-        await send({"type": "http.response.body", "body": body})
+        await _answer(send, result)
 
-    async def _call(self, scope: Scope, receive: Receive) -> Result:
-        headers: dict[bytes, bytes] = dict(scope["headers"])
-        caller = await self._gate.identify(headers.get(b"authorization", b"").decode("latin-1"))
-        call = Invocation(scope["path"][len(_CALL) :], await _read_body(receive))
-        if key := headers.get(b"idempotency-key"):
-            call.idempotency_key = key.decode(errors="replace").removeprefix('"').removesuffix('"')
-        if traceparent := headers.get(b"traceparent"):
-            call.traceparent = traceparent.decode("latin-1")
-        if scope["query_string"]:
-            _read_options(call, scope["query_string"].decode(errors="replace"))
-        return await self._calls.invoke(caller, call)
+
+async def _answer(send: Send, result: Result) -> None:
+    body = jsontext.encode(result)
+    headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+    if result.error and result.error.retry_after:
+        headers.append((b"retry-after", b"%d" % math.ceil(result.error.retry_after)))
+    if (status := status_of(result)) == 401:
+        headers.append((b"www-authenticate", b"Bearer"))
+    elif status == 202:
+        headers.append((b"location", f"{_CALLS}{result.call_id}".encode()))
+    await send({"type": "http.response.start", "status": status, "headers": headers})
+    await send({"type": "http.response.body", "body": body})
+
+
+def _invocation(scope: Scope, headers: dict[bytes, bytes], body: bytes) -> Invocation:
+    call = Invocation(scope["path"][len(_CALL) :], body)
+    if key := headers.get(b"idempotency-key"):
+        call.idempotency_key = key.decode(errors="replace").removeprefix('"').removesuffix('"')
+    if traceparent := headers.get(b"traceparent"):
+        call.traceparent = traceparent.decode("latin-1")
+    if version := headers.get(b"if-match"):
+        call.expected_version = version.decode("latin-1")
+    if scope["query_string"]:
+        _read_options(call, scope["query_string"].decode(errors="replace"))
+    return call
 
 
 async def _read_body(receive: Receive) -> bytes:
@@ -91,15 +115,14 @@ async def _read_body(receive: Receive) -> bytes:
 def _read_options(call: Invocation, query: str) -> None:
     try:
         for name, value in parse_qsl(query):
-            if name == "env":
-                call.env = value
-            elif name == "intent":
-                call.intent = value
-            elif name == "timeout":
-                call.timeout = parse_duration(value)
+            if name in ("env", "intent"):
+                setattr(call, name, value)
+            elif name in ("timeout", "wait", "defer"):
+                setattr(call, name, parse_duration(value))
             else:
                 raise ValueError(
-                    f"{name[:40]!r} is not one of env, intent and timeout; arguments go in the body"
+                    f"{name[:40]!r} is not env, intent, timeout, wait or defer; "
+                    "arguments go in the body"
                 )
     except ValueError as error:
         raise ReachError(Reason.INVALID_REQUEST, f"In the query, {error}.") from None

@@ -14,8 +14,8 @@ from typing import Self
 
 import structlog
 
+from reach_core.file_lock import try_lock, wait_for_lock
 from reach_stack import tether
-from reach_stack.file_lock import try_lock, wait_for_lock
 from reach_stack.programs import find_program
 from registry_svc.etcd import Etcd, EtcdError, EtcdUnavailable
 

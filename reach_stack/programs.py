@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 from agent_reach.home import cache_folder
-from reach_stack.file_lock import try_lock, wait_for_lock
+from reach_core.file_lock import try_lock, wait_for_lock
 
 _CHANNEL = "conda-forge"
 _FETCH_TIMEOUT = 900.0

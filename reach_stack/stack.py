@@ -18,9 +18,9 @@ from agent_reach.v1.registry_pb2 import Member, RegisterRequest
 from reach_core.access.api_keys import new_key
 from reach_core.access.gate import Gate
 from reach_core.catalog.mirror import Mirror
+from reach_core.file_lock import try_lock
 from reach_core.serving.feed import RemoteFeed
 from reach_core.serving.server import Server, join, listen
-from reach_stack.file_lock import try_lock
 from reach_stack.settings import StackSettings
 
 _EVERY_ADDRESS = ("0.0.0.0", "::")
@@ -42,7 +42,7 @@ class Stack:
         self.settings = settings
         self.home = Home(settings.home)
         self.member_id = secrets.token_hex(6)
-        self.grpc = self.http = self.admin_key = ""
+        self.grpc = self.http = self.admin_key = self._stores = ""
         self._cleanup = AsyncExitStack()
         self._tasks: list[asyncio.Task[None]] = []
 
@@ -95,7 +95,13 @@ class Stack:
         # Again, so that it stops before the services behind it.
         self._cleanup.push_async_callback(server.stop)
 
-        member = Member(id=self.member_id, address=self.grpc, services=services, http=self.http)
+        member = Member(
+            id=self.member_id,
+            address=self.grpc,
+            services=services,
+            http=self.http,
+            stores=self._stores,
+        )
         lease = Lease(connection, RegisterRequest(member=member))
         await gate.mirror.reached(await lease.acquire(_JOIN_PATIENCE))
         self._cleanup.push_async_callback(lease.withdraw)
@@ -157,11 +163,14 @@ class Stack:
     async def _start_executor(self, server: Server, gate: Gate, listener: socket.socket) -> None:
         from executor_svc.rpc import ExecutorRpc
         from executor_svc.service import ExecutorService
+        from executor_svc.settings import ExecutorSettings
         from reach_edge.http import HttpEdge
         from reach_edge.server import serving
 
-        executor = ExecutorService(gate.mirror)
+        executor = self.executor = ExecutorService(ExecutorSettings(), gate.mirror, self.home)
         self._cleanup.push_async_callback(executor.close)
+        await executor.open()
+        self._stores = executor.stores
         self._spawn(executor.run())
         rpc = ExecutorRpc(gate, executor)
         server.add("executor", rpc, executor_pb2_grpc.add_ExecutorServiceServicer_to_server)

@@ -17,10 +17,14 @@ from registry_svc.view import View
 
 MANAGERS = {
     Kind.CAPABILITY: OPERATORS,
+    Kind.POLICY: OPERATORS,
+    Kind.QUOTA: OPERATORS,
     Kind.PRINCIPAL: ADMINS,
     Kind.CREDENTIAL: ADMINS,
     Kind.API_KEY: ADMINS,
 }
+# Without an `env`, these hold in every environment.
+SHARED_KINDS = {Kind.POLICY, Kind.QUOTA}
 
 
 @dataclass(slots=True)
@@ -45,6 +49,12 @@ class Plan:
 
 def require_manager(caller: Caller, key: Key) -> None:
     require_role(caller, MANAGERS[Kind(key.kind)], f"Managing a {key.kind}")
+    if key.env == NONE and key.kind in SHARED_KINDS and (caller.env or not caller.envs.everything):
+        raise ReachError(
+            Reason.PERMISSION_DENIED,
+            f"{key.name} has no `env`, so it holds in environments that {caller.principal!r} "
+            "has no access to.",
+        )
     if key.env != NONE and not caller.reaches(key.env):
         raise ReachError(
             Reason.PERMISSION_DENIED,
@@ -86,6 +96,7 @@ def plan_apply(view: View, catalog: Catalog, caller: Caller, drafts: Sequence[Dr
 def plan_delete(catalog: Catalog, caller: Caller, keys: Sequence[Key]) -> Plan:
     plan = Plan()
     for key in keys:
+        require_manager(caller, key)
         if _has_instances(catalog, key):
             raise ReachError(Reason.CONFLICT, f"{key.name} has a running provider. Stop it first.")
         plan.remove(key)

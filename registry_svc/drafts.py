@@ -8,9 +8,10 @@ import msgspec
 from agent_reach import jsontext
 from agent_reach.errors import ReachError, Violation
 from agent_reach.messages import to_plain
-from agent_reach.resources import Capability, Resource, parse_resource
+from agent_reach.resources import Capability, Policy, Resource, parse_resource
 from agent_reach.resources.parsing import invalid
 from agent_reach.v1 import capability_pb2
+from reach_core.access.policies import Rule
 from reach_core.catalog.card import Card, compile_card
 from reach_core.catalog.records import NONE, Key, spec_of
 
@@ -62,8 +63,10 @@ def _draft(workspace: str, document: str | capability_pb2.Capability) -> Draft:
     except ValueError as error:
         raise invalid([Violation("", str(error))]) from None
     resource = parse_resource(fields)
-    env = getattr(resource, "env", NONE)
+    env = getattr(resource, "env", None) or NONE
     kind = type(resource).__name__
+    if isinstance(resource, Policy):
+        Rule(resource)  # a condition that does not compile is refused here
     if isinstance(resource, Capability):
         card = compile_card(resource)
         return Draft(

@@ -65,7 +65,14 @@ class Leases:
             if lease and await self._store.etcd.keep_alive(lease):
                 return Holding(lease, DEFAULT_TTL, self._store.revision)
             lease = await self._store.etcd.grant(DEFAULT_TTL)
-        record = Member(member.id, member.address, tuple(member.services), member.http, time.time())
+        record = Member(
+            member.id,
+            member.address,
+            tuple(member.services),
+            member.http,
+            time.time(),
+            member.stores,
+        )
         revision = await self._write([(key, Stored(spec_of(record)).encode())], lease)
         return Holding(lease, DEFAULT_TTL, revision)
 
@@ -125,13 +132,15 @@ def _check(caller: Caller, instance: str, drafts: Sequence[Draft], ttl: int) -> 
     if not drafts:
         raise ReachError(Reason.INVALID_REQUEST, "A registration needs at least one card.")
     for draft in drafts:
-        name = draft.resource.name
-        if name not in caller.allow or not caller.reaches(draft.key.env):
-            raise ReachError(
-                Reason.PERMISSION_DENIED,
-                f"{caller.principal!r} may not register {name} in {draft.key.env}. "
-                "An admin can add it to the principal's `allow` and `envs`.",
-            )
+        verify = draft.card and draft.card.spec.verify
+        names = [draft.resource.name, *([verify.call] if verify else [])]
+        for name in names:
+            if name not in caller.allow or not caller.reaches(draft.key.env):
+                raise ReachError(
+                    Reason.PERMISSION_DENIED,
+                    f"{caller.principal!r} may not register {name} in {draft.key.env}. "
+                    "An admin can add it to the principal's `allow` and `envs`.",
+                )
 
 
 def _lasting_cards(view: View, drafts: Sequence[Draft]) -> Writes:

@@ -11,7 +11,7 @@ from reach_core.access.rpcs import require_role
 from reach_core.catalog.card import load_card
 from reach_core.catalog.model import Catalog
 from reach_core.catalog.records import NONE, Key, Kind, Stored, reference
-from registry_svc.apply import MANAGERS
+from registry_svc.apply import MANAGERS, SHARED_KINDS
 from registry_svc.view import View
 
 _WORKSPACE_WIDE = {Kind.PRINCIPAL, Kind.API_KEY}
@@ -31,6 +31,7 @@ def managed_kind(caller: Caller, name: str) -> Kind:
 def keys_of(view: View, catalog: Catalog, caller: Caller, kind: Kind, env: str) -> Iterator[Key]:
     scopes = reachable_scopes(catalog, caller, env)
     envs = [NONE] if kind in _WORKSPACE_WIDE else [scope.env for scope in scopes]
+    envs += [NONE] if kind in SHARED_KINDS else []
     prefixes = tuple(str(Key(caller.workspace, each, kind, "")) for each in envs)
     return (Key.parse(key) for key in view.current if key.startswith(prefixes))
 
@@ -47,6 +48,9 @@ def find_keys(
             Key(scope.workspace, scope.env, kind, reference(entry.name, major))
             for major in dict.fromkeys([entry.major, *others])
         ]
+    shared = Key(caller.workspace, NONE, kind, name)
+    if not env and str(shared) in view.current:
+        return [shared]
     place = NONE if kind in _WORKSPACE_WIDE else choose_scope(catalog, caller, env).env
     key = Key(caller.workspace, place, kind, name)
     if str(key) not in view.current:

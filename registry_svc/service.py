@@ -139,6 +139,14 @@ class RegistryService:
     async def _acquire(self, caller: Caller, request: pb.RegisterRequest) -> Holding:
         if request.HasField("member"):
             require_role(caller, SERVICES, "Joining as a member")
+            member = request.member
+            for other in (await self._catalog()).running("executor"):
+                if member.stores and other.stores != member.stores:
+                    raise ReachError(
+                        Reason.CONFLICT,
+                        f"The executor at {other.address} keeps its records elsewhere, so one "
+                        "write could happen twice. Give both the same REACH_DATABASE, or stop it.",
+                    )
             return await self._leases.join(request.member)
         require_role(caller, PROVIDERS, "Registering cards")
         registration = request.registration

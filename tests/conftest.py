@@ -2,7 +2,12 @@ import os
 
 import pytest
 
-pytest_plugins = ["tests.support.etcd", "tests.support.provider", "tests.support.stacks"]
+pytest_plugins = [
+    "tests.support.stacks",
+    "tests.support.databases",
+    "tests.support.etcd",
+    "tests.support.provider",
+]
 
 _KEPT = {"REACH_CORPUS", "REACH_NO_SKIPS"}
 

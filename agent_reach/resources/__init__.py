@@ -4,6 +4,7 @@ from agent_reach.resources.base import Model, Resource
 from agent_reach.resources.capability import Capability, Effect, Entrypoint, Idempotency
 from agent_reach.resources.credential import Credential
 from agent_reach.resources.parsing import KINDS, load_cards, parse_card, parse_resource
+from agent_reach.resources.policy import Policy, Quota
 from agent_reach.resources.principal import Principal, Role
 
 __all__ = [
@@ -14,7 +15,9 @@ __all__ = [
     "Entrypoint",
     "Idempotency",
     "Model",
+    "Policy",
     "Principal",
+    "Quota",
     "Resource",
     "Role",
     "load_cards",

@@ -6,7 +6,16 @@ from zoneinfo import ZoneInfo
 from pydantic import Field, StringConstraints, field_validator, model_validator
 
 from agent_reach.messages import from_plain
-from agent_reach.resources.base import Choice, Model, Name, Resource, Seconds, exactly_one, matching
+from agent_reach.resources.base import (
+    Choice,
+    Model,
+    Name,
+    Pattern,
+    Resource,
+    Seconds,
+    exactly_one,
+    matching,
+)
 from agent_reach.resources.http import Http
 from agent_reach.v1 import capability_pb2
 
@@ -15,6 +24,7 @@ Version = Annotated[
     matching(r"(0|[1-9]\d{0,8})(\.(0|[1-9]\d{0,8})){2}", "write MAJOR.MINOR.PATCH, like 1.2.0"),
 ]
 Sentence = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=8000)]
+Rate = Annotated[str, matching(r"[1-9]\d{0,11}/[smhd]", "write it like 60/m; also s, h and d")]
 Wait = Annotated[Seconds, Field(le=600)]
 
 TRANSPORTS = ("http",)
@@ -38,6 +48,7 @@ class Entrypoint(Model):
     credential: Name | None = None
     timeout: Wait | None = None
     idempotency: Idempotency = Idempotency.NONE
+    max_concurrency: Annotated[int, Field(ge=1, le=100_000)] = 1024
 
     @model_validator(mode="after")
     def _has_one_transport(self) -> Self:
@@ -74,6 +85,17 @@ class Retry(Model):
     retries: Annotated[int, Field(ge=0, le=10)] = 3
 
 
+class Verify(Model):
+    call: Name
+    args: str = "args"
+    applied: str
+
+
+class Cache(Model):
+    ttl: Seconds
+    stale_if_error: Seconds | None = None
+
+
 class Capability(Resource):
     display_name: str = ""
     version: Version = "1.0.0"
@@ -94,6 +116,14 @@ class Capability(Resource):
     latency_sla: Seconds | None = None
     cost: Annotated[float, Field(ge=0)] = 1.0
     fallback_message: str = ""
+    lock: str = ""
+    require_key: bool = False
+    verify: Verify | None = None
+    invalidates: list[Pattern] = []
+    cache: Cache | None = None
+    rate_limit: Rate | None = None
+    burst: Annotated[float, Field(gt=0)] | None = None
+    sensitive: list[str] = []
 
     @property
     def major(self) -> int:
@@ -113,6 +143,14 @@ class Capability(Resource):
             raise ValueError(f"two entrypoints have the id {min(repeated)!r}")
         if self.probe and self.effect is not Effect.READ:
             raise ValueError("a probe would apply this write for real; remove `probe`")
+        is_read = self.effect is Effect.READ
+        for field in ("lock", "require_key", "verify", "invalidates") if is_read else ("cache",):
+            if getattr(self, field):
+                raise ValueError(f"`{field}` is for {'writes' if is_read else 'reads'} only")
+        if self.burst and not self.rate_limit:
+            raise ValueError("`burst` needs `rate_limit`")
+        if self.burst and self.burst < self.cost:
+            raise ValueError("`burst` is less than `cost`, so no call would ever be admitted")
         return self
 
     def to_proto(self) -> capability_pb2.Capability:

@@ -12,10 +12,11 @@ from agent_reach.files import locate, read_documents
 from agent_reach.resources.base import Resource
 from agent_reach.resources.capability import Capability
 from agent_reach.resources.credential import Credential
+from agent_reach.resources.policy import Policy, Quota
 from agent_reach.resources.principal import Principal
 
 KINDS: dict[str, type[Resource]] = {
-    kind.__name__: kind for kind in (Capability, Principal, Credential)
+    kind.__name__: kind for kind in (Capability, Principal, Credential, Policy, Quota)
 }
 
 

@@ -7,6 +7,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import message as _message
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 import builtins as _builtins
@@ -80,6 +81,9 @@ class Call(_message.Message):
     IDEMPOTENCY_KEY_FIELD_NUMBER: _builtins.int
     TIMEOUT_FIELD_NUMBER: _builtins.int
     INTENT_FIELD_NUMBER: _builtins.int
+    EXPECTED_VERSION_FIELD_NUMBER: _builtins.int
+    WAIT_FIELD_NUMBER: _builtins.int
+    DEFER_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """A capability's name, or `name@2` to pin a major version."""
     arguments: _builtins.str
@@ -90,9 +94,23 @@ class Call(_message.Message):
     """Names one write, at most 255 characters. Reuse it when you repeat that write."""
     intent: _builtins.str
     """What the agent was trying to do, for the record."""
+    expected_version: _builtins.str
+    """The resource's version that this call assumes, such as an earlier result's `etag`. It is sent
+    as If-Match, and a mismatch fails with CONFLICT.
+    """
     @_builtins.property
     def timeout(self) -> _duration_pb2.Duration:
         """Shortens the card's deadline, as the RPC's own deadline does."""
+
+    @_builtins.property
+    def wait(self) -> _duration_pb2.Duration:
+        """When a quota is spent, wait up to this long for it, within the deadline. Default: refuse."""
+
+    @_builtins.property
+    def defer(self) -> _duration_pb2.Duration:
+        """When the call cannot be sent now, park it as PENDING and keep trying for up to this long, at
+        most 7 days. Default: fail.
+        """
 
     def __init__(
         self,
@@ -103,10 +121,13 @@ class Call(_message.Message):
         idempotency_key: _builtins.str = ...,
         timeout: _duration_pb2.Duration | None = ...,
         intent: _builtins.str = ...,
+        expected_version: _builtins.str = ...,
+        wait: _duration_pb2.Duration | None = ...,
+        defer: _duration_pb2.Duration | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["timeout", b"timeout"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["defer", b"defer", "timeout", b"timeout", "wait", b"wait"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "env", b"env", "idempotency_key", b"idempotency_key", "intent", b"intent", "name", b"name", "timeout", b"timeout"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "defer", b"defer", "env", b"env", "expected_version", b"expected_version", "idempotency_key", b"idempotency_key", "intent", b"intent", "name", b"name", "timeout", b"timeout", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -133,6 +154,8 @@ class Result(_message.Message):
     WARNINGS_FIELD_NUMBER: _builtins.int
     ATTEMPTS_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
+    ETAG_FIELD_NUMBER: _builtins.int
+    WAITING_FOR_FIELD_NUMBER: _builtins.int
     outcome: Global___Outcome.ValueType
     data: _builtins.str
     """JSON text. Set when the outcome is OK."""
@@ -153,6 +176,10 @@ class Result(_message.Message):
     """This is the stored result of an earlier call; nothing was sent."""
     as_of: _builtins.str
     """RFC 3339. The data's own time under a freshness rule, else when the provider answered."""
+    etag: _builtins.str
+    """The provider's ETag, to pass as a later call's `expected_version`."""
+    waiting_for: _builtins.str
+    """For PENDING: approval, capacity, or answer while the call is under way."""
     @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -179,14 +206,78 @@ class Result(_message.Message):
         warnings: _abc.Iterable[_builtins.str] | None = ...,
         attempts: _abc.Iterable[Global___Attempt] | None = ...,
         error: Global___Failure | None = ...,
+        etag: _builtins.str = ...,
+        waiting_for: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of", "attempts", b"attempts", "cached", b"cached", "call_id", b"call_id", "data", b"data", "entrypoint", b"entrypoint", "env", b"env", "error", b"error", "note", b"note", "outcome", b"outcome", "replayed", b"replayed", "trace_id", b"trace_id", "used_fallback", b"used_fallback", "version", b"version", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of", "attempts", b"attempts", "cached", b"cached", "call_id", b"call_id", "data", b"data", "entrypoint", b"entrypoint", "env", b"env", "error", b"error", "etag", b"etag", "note", b"note", "outcome", b"outcome", "replayed", b"replayed", "trace_id", b"trace_id", "used_fallback", b"used_fallback", "version", b"version", "waiting_for", b"waiting_for", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Result: _TypeAlias = Result  # noqa: Y015
+
+@_typing.final
+class CallRecord(_message.Message):
+    """What the ledger holds of a write or a parked call. Ordinary reads are only in the audit log."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CALL_ID_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    CAPABILITY_FIELD_NUMBER: _builtins.int
+    ENV_FIELD_NUMBER: _builtins.int
+    PRINCIPAL_FIELD_NUMBER: _builtins.int
+    END_USER_FIELD_NUMBER: _builtins.int
+    ARGUMENTS_FIELD_NUMBER: _builtins.int
+    INTENT_FIELD_NUMBER: _builtins.int
+    CREATED_AT_FIELD_NUMBER: _builtins.int
+    EXPIRES_AT_FIELD_NUMBER: _builtins.int
+    DECIDED_BY_FIELD_NUMBER: _builtins.int
+    RESULT_FIELD_NUMBER: _builtins.int
+    call_id: _builtins.str
+    state: _builtins.str
+    """WAITING, CLAIMED, OK, FAILED or UNKNOWN."""
+    capability: _builtins.str
+    env: _builtins.str
+    principal: _builtins.str
+    end_user: _builtins.str
+    arguments: _builtins.str
+    """JSON text: exact while the call waits for approval, and with sensitive fields masked otherwise."""
+    intent: _builtins.str
+    decided_by: _builtins.str
+    """Who approved, denied or resolved it."""
+    @_builtins.property
+    def created_at(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def expires_at(self) -> _timestamp_pb2.Timestamp:
+        """When a waiting call fails, if it is still waiting."""
+
+    @_builtins.property
+    def result(self) -> Global___Result: ...
+    def __init__(
+        self,
+        *,
+        call_id: _builtins.str = ...,
+        state: _builtins.str = ...,
+        capability: _builtins.str = ...,
+        env: _builtins.str = ...,
+        principal: _builtins.str = ...,
+        end_user: _builtins.str = ...,
+        arguments: _builtins.str = ...,
+        intent: _builtins.str = ...,
+        created_at: _timestamp_pb2.Timestamp | None = ...,
+        expires_at: _timestamp_pb2.Timestamp | None = ...,
+        decided_by: _builtins.str = ...,
+        result: Global___Result | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["created_at", b"created_at", "expires_at", b"expires_at", "result", b"result"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "call_id", b"call_id", "capability", b"capability", "created_at", b"created_at", "decided_by", b"decided_by", "end_user", b"end_user", "env", b"env", "expires_at", b"expires_at", "intent", b"intent", "principal", b"principal", "result", b"result", "state", b"state"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CallRecord: _TypeAlias = CallRecord  # noqa: Y015
 
 @_typing.final
 class Failure(_message.Message):

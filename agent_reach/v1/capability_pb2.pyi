@@ -102,6 +102,14 @@ class Capability(_message.Message):
     LATENCY_SLA_FIELD_NUMBER: _builtins.int
     COST_FIELD_NUMBER: _builtins.int
     FALLBACK_MESSAGE_FIELD_NUMBER: _builtins.int
+    LOCK_FIELD_NUMBER: _builtins.int
+    REQUIRE_KEY_FIELD_NUMBER: _builtins.int
+    VERIFY_FIELD_NUMBER: _builtins.int
+    INVALIDATES_FIELD_NUMBER: _builtins.int
+    CACHE_FIELD_NUMBER: _builtins.int
+    RATE_LIMIT_FIELD_NUMBER: _builtins.int
+    BURST_FIELD_NUMBER: _builtins.int
+    SENSITIVE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Required. Letters, digits, `_`, `-` and `.`; at most 128 characters."""
     display_name: _builtins.str
@@ -123,6 +131,16 @@ class Capability(_message.Message):
     """What one call draws from quotas. Default 1."""
     fallback_message: _builtins.str
     """What an agent can tell its user when the call fails."""
+    lock: _builtins.str
+    """For a write: JMESPath to the argument that names its resource, such as `order_id`. Calls to
+    cards with the same `lock` and the same value there never overlap.
+    """
+    require_key: _builtins.bool
+    """For a write: refuse a call without an idempotency key."""
+    rate_limit: _builtins.str
+    """Cost per second, minute, hour or day, over all callers: `60/m`."""
+    burst: _builtins.float
+    """The most that can be drawn at once. Default: the number in `rate_limit`."""
     @_builtins.property
     def examples(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Intents that it serves. A few of them improve routing more than anything else."""
@@ -151,6 +169,18 @@ class Capability(_message.Message):
     def latency_sla(self) -> _duration_pb2.Duration:
         """An answer slower than this counts as slow. Default: 80% of the attempt's timeout."""
 
+    @_builtins.property
+    def verify(self) -> Global___Verify: ...
+    @_builtins.property
+    def invalidates(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For a write: the capabilities whose cached answers it outdates. `*` stands for any text."""
+
+    @_builtins.property
+    def cache(self) -> Global___Cache: ...
+    @_builtins.property
+    def sensitive(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Names of fields, at any depth, that the audit log masks besides the usual ones."""
+
     def __init__(
         self,
         *,
@@ -174,16 +204,91 @@ class Capability(_message.Message):
         latency_sla: _duration_pb2.Duration | None = ...,
         cost: _builtins.float | None = ...,
         fallback_message: _builtins.str = ...,
+        lock: _builtins.str = ...,
+        require_key: _builtins.bool = ...,
+        verify: Global___Verify | None = ...,
+        invalidates: _abc.Iterable[_builtins.str] | None = ...,
+        cache: Global___Cache | None = ...,
+        rate_limit: _builtins.str = ...,
+        burst: _builtins.float | None = ...,
+        sensitive: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_cost", b"_cost", "cost", b"cost", "deadline", b"deadline", "freshness", b"freshness", "latency_sla", b"latency_sla", "probe", b"probe", "result", b"result", "retry", b"retry"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_burst", b"_burst", "_cost", b"_cost", "burst", b"burst", "cache", b"cache", "cost", b"cost", "deadline", b"deadline", "freshness", b"freshness", "latency_sla", b"latency_sla", "probe", b"probe", "result", b"result", "retry", b"retry", "verify", b"verify"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cost", b"_cost", "cost", b"cost", "deadline", b"deadline", "description", b"description", "display_name", b"display_name", "effect", b"effect", "entrypoints", b"entrypoints", "env", b"env", "examples", b"examples", "fallback_message", b"fallback_message", "freshness", b"freshness", "input_schema", b"input_schema", "latency_sla", b"latency_sla", "name", b"name", "not_for", b"not_for", "output_schema", b"output_schema", "owner", b"owner", "probe", b"probe", "result", b"result", "retry", b"retry", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_burst", b"_burst", "_cost", b"_cost", "burst", b"burst", "cache", b"cache", "cost", b"cost", "deadline", b"deadline", "description", b"description", "display_name", b"display_name", "effect", b"effect", "entrypoints", b"entrypoints", "env", b"env", "examples", b"examples", "fallback_message", b"fallback_message", "freshness", b"freshness", "input_schema", b"input_schema", "invalidates", b"invalidates", "latency_sla", b"latency_sla", "lock", b"lock", "name", b"name", "not_for", b"not_for", "output_schema", b"output_schema", "owner", b"owner", "probe", b"probe", "rate_limit", b"rate_limit", "require_key", b"require_key", "result", b"result", "retry", b"retry", "sensitive", b"sensitive", "verify", b"verify", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__burst: _TypeAlias = _typing.Literal["burst"]  # noqa: Y015
+    _WhichOneofArgType__burst: _TypeAlias = _typing.Literal["_burst", b"_burst"]  # noqa: Y015
     _WhichOneofReturnType__cost: _TypeAlias = _typing.Literal["cost"]  # noqa: Y015
     _WhichOneofArgType__cost: _TypeAlias = _typing.Literal["_cost", b"_cost"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__burst) -> _WhichOneofReturnType__burst | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__cost) -> _WhichOneofReturnType__cost | None: ...
 
 Global___Capability: _TypeAlias = Capability  # noqa: Y015
+
+@_typing.final
+class Verify(_message.Message):
+    """A read that can show that a doubtful write was applied. It can never show that it was not."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CALL_FIELD_NUMBER: _builtins.int
+    ARGS_FIELD_NUMBER: _builtins.int
+    APPLIED_FIELD_NUMBER: _builtins.int
+    call: _builtins.str
+    """Required. A read in the same environment."""
+    args: _builtins.str
+    """JMESPath over `args`, the write's arguments. Default: the same arguments."""
+    applied: _builtins.str
+    """Required. CEL over `result` (the read's data) and `args`; true means applied."""
+    def __init__(
+        self,
+        *,
+        call: _builtins.str = ...,
+        args: _builtins.str = ...,
+        applied: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["applied", b"applied", "args", b"args", "call", b"call"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Verify: _TypeAlias = Verify  # noqa: Y015
+
+@_typing.final
+class Cache(_message.Message):
+    """Keeps a read's answers, apart for each caller and end user. Failures are never kept."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TTL_FIELD_NUMBER: _builtins.int
+    STALE_IF_ERROR_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def ttl(self) -> _duration_pb2.Duration:
+        """Required."""
+
+    @_builtins.property
+    def stale_if_error(self) -> _duration_pb2.Duration:
+        """When every entrypoint fails, serve an entry this long past its TTL, marked with its age, if it
+        still passes the freshness rule. Default: never.
+        """
+
+    def __init__(
+        self,
+        *,
+        ttl: _duration_pb2.Duration | None = ...,
+        stale_if_error: _duration_pb2.Duration | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["stale_if_error", b"stale_if_error", "ttl", b"ttl"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["stale_if_error", b"stale_if_error", "ttl", b"ttl"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Cache: _TypeAlias = Cache  # noqa: Y015
 
 @_typing.final
 class Entrypoint(_message.Message):
@@ -195,6 +300,7 @@ class Entrypoint(_message.Message):
     CREDENTIAL_FIELD_NUMBER: _builtins.int
     TIMEOUT_FIELD_NUMBER: _builtins.int
     IDEMPOTENCY_FIELD_NUMBER: _builtins.int
+    MAX_CONCURRENCY_FIELD_NUMBER: _builtins.int
     HTTP_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Unique in the card. Default: `primary`, then `fallback-1` and so on."""
@@ -202,6 +308,8 @@ class Entrypoint(_message.Message):
     """The name of a Credential in the card's environment; never a secret."""
     idempotency: Global___Idempotency.ValueType
     """Default IDEMPOTENCY_NONE."""
+    max_concurrency: _builtins.int
+    """Fail fast once a workspace has this many requests under way to its origin. Default 1,024."""
     @_builtins.property
     def timeout(self) -> _duration_pb2.Duration:
         """For one attempt. Default 4 s for a read and 15 s for a write."""
@@ -215,14 +323,20 @@ class Entrypoint(_message.Message):
         credential: _builtins.str = ...,
         timeout: _duration_pb2.Duration | None = ...,
         idempotency: Global___Idempotency.ValueType = ...,
+        max_concurrency: _builtins.int | None = ...,
         http: Global___Http | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["http", b"http", "timeout", b"timeout", "transport", b"transport"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_concurrency", b"_max_concurrency", "http", b"http", "max_concurrency", b"max_concurrency", "timeout", b"timeout", "transport", b"transport"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["credential", b"credential", "http", b"http", "id", b"id", "idempotency", b"idempotency", "timeout", b"timeout", "transport", b"transport"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_concurrency", b"_max_concurrency", "credential", b"credential", "http", b"http", "id", b"id", "idempotency", b"idempotency", "max_concurrency", b"max_concurrency", "timeout", b"timeout", "transport", b"transport"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__max_concurrency: _TypeAlias = _typing.Literal["max_concurrency"]  # noqa: Y015
+    _WhichOneofArgType__max_concurrency: _TypeAlias = _typing.Literal["_max_concurrency", b"_max_concurrency"]  # noqa: Y015
     _WhichOneofReturnType_transport: _TypeAlias = _typing.Literal["http"]  # noqa: Y015
     _WhichOneofArgType_transport: _TypeAlias = _typing.Literal["transport", b"transport"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_concurrency) -> _WhichOneofReturnType__max_concurrency | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType_transport) -> _WhichOneofReturnType_transport | None: ...
 
 Global___Entrypoint: _TypeAlias = Entrypoint  # noqa: Y015

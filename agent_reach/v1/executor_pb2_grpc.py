@@ -40,6 +40,36 @@ class ExecutorServiceStub:
                 request_serializer=agent__reach_dot_v1_dot_executor__pb2.InvokeRequest.SerializeToString,
                 response_deserializer=agent__reach_dot_v1_dot_executor__pb2.InvokeResponse.FromString,
                 _registered_method=True)
+        self.InvokeBatch = channel.unary_unary(
+                '/agent_reach.v1.ExecutorService/InvokeBatch',
+                request_serializer=agent__reach_dot_v1_dot_executor__pb2.InvokeBatchRequest.SerializeToString,
+                response_deserializer=agent__reach_dot_v1_dot_executor__pb2.InvokeBatchResponse.FromString,
+                _registered_method=True)
+        self.Preflight = channel.unary_unary(
+                '/agent_reach.v1.ExecutorService/Preflight',
+                request_serializer=agent__reach_dot_v1_dot_executor__pb2.PreflightRequest.SerializeToString,
+                response_deserializer=agent__reach_dot_v1_dot_executor__pb2.PreflightResponse.FromString,
+                _registered_method=True)
+        self.GetCall = channel.unary_unary(
+                '/agent_reach.v1.ExecutorService/GetCall',
+                request_serializer=agent__reach_dot_v1_dot_executor__pb2.GetCallRequest.SerializeToString,
+                response_deserializer=agent__reach_dot_v1_dot_executor__pb2.GetCallResponse.FromString,
+                _registered_method=True)
+        self.ListCalls = channel.unary_unary(
+                '/agent_reach.v1.ExecutorService/ListCalls',
+                request_serializer=agent__reach_dot_v1_dot_executor__pb2.ListCallsRequest.SerializeToString,
+                response_deserializer=agent__reach_dot_v1_dot_executor__pb2.ListCallsResponse.FromString,
+                _registered_method=True)
+        self.Approve = channel.unary_unary(
+                '/agent_reach.v1.ExecutorService/Approve',
+                request_serializer=agent__reach_dot_v1_dot_executor__pb2.ApproveRequest.SerializeToString,
+                response_deserializer=agent__reach_dot_v1_dot_executor__pb2.ApproveResponse.FromString,
+                _registered_method=True)
+        self.Resolve = channel.unary_unary(
+                '/agent_reach.v1.ExecutorService/Resolve',
+                request_serializer=agent__reach_dot_v1_dot_executor__pb2.ResolveRequest.SerializeToString,
+                response_deserializer=agent__reach_dot_v1_dot_executor__pb2.ResolveResponse.FromString,
+                _registered_method=True)
         self.Probe = channel.unary_unary(
                 '/agent_reach.v1.ExecutorService/Probe',
                 request_serializer=agent__reach_dot_v1_dot_executor__pb2.ProbeRequest.SerializeToString,
@@ -59,6 +89,48 @@ class ExecutorServiceServicer:
     def Invoke(self, request, context):
         """Calls a capability. A `traceparent` in the metadata is adopted. If the RPC itself fails, a
         write may have been applied: repeat it with the same idempotency key.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def InvokeBatch(self, request, context):
+        """Runs independent calls in parallel, under one deadline. Each has a result of its own.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Preflight(self, request, context):
+        """Says what would stop a call now. Nothing is sent, claimed or charged.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetCall(self, request, context):
+        """Returns a write or a parked call, to its caller and to overseers; or NOT_FOUND.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListCalls(self, request, context):
+        """Returns writes and parked calls, newest first: an agent's own, or all to an overseer.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Approve(self, request, context):
+        """Approves or denies a parked call. Its own caller cannot approve it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Resolve(self, request, context):
+        """Records what a person found out about an UNKNOWN write.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -85,6 +157,36 @@ def add_ExecutorServiceServicer_to_server(servicer, server):
                     servicer.Invoke,
                     request_deserializer=agent__reach_dot_v1_dot_executor__pb2.InvokeRequest.FromString,
                     response_serializer=agent__reach_dot_v1_dot_executor__pb2.InvokeResponse.SerializeToString,
+            ),
+            'InvokeBatch': grpc.unary_unary_rpc_method_handler(
+                    servicer.InvokeBatch,
+                    request_deserializer=agent__reach_dot_v1_dot_executor__pb2.InvokeBatchRequest.FromString,
+                    response_serializer=agent__reach_dot_v1_dot_executor__pb2.InvokeBatchResponse.SerializeToString,
+            ),
+            'Preflight': grpc.unary_unary_rpc_method_handler(
+                    servicer.Preflight,
+                    request_deserializer=agent__reach_dot_v1_dot_executor__pb2.PreflightRequest.FromString,
+                    response_serializer=agent__reach_dot_v1_dot_executor__pb2.PreflightResponse.SerializeToString,
+            ),
+            'GetCall': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetCall,
+                    request_deserializer=agent__reach_dot_v1_dot_executor__pb2.GetCallRequest.FromString,
+                    response_serializer=agent__reach_dot_v1_dot_executor__pb2.GetCallResponse.SerializeToString,
+            ),
+            'ListCalls': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListCalls,
+                    request_deserializer=agent__reach_dot_v1_dot_executor__pb2.ListCallsRequest.FromString,
+                    response_serializer=agent__reach_dot_v1_dot_executor__pb2.ListCallsResponse.SerializeToString,
+            ),
+            'Approve': grpc.unary_unary_rpc_method_handler(
+                    servicer.Approve,
+                    request_deserializer=agent__reach_dot_v1_dot_executor__pb2.ApproveRequest.FromString,
+                    response_serializer=agent__reach_dot_v1_dot_executor__pb2.ApproveResponse.SerializeToString,
+            ),
+            'Resolve': grpc.unary_unary_rpc_method_handler(
+                    servicer.Resolve,
+                    request_deserializer=agent__reach_dot_v1_dot_executor__pb2.ResolveRequest.FromString,
+                    response_serializer=agent__reach_dot_v1_dot_executor__pb2.ResolveResponse.SerializeToString,
             ),
             'Probe': grpc.unary_unary_rpc_method_handler(
                     servicer.Probe,
@@ -125,6 +227,168 @@ class ExecutorService:
             '/agent_reach.v1.ExecutorService/Invoke',
             agent__reach_dot_v1_dot_executor__pb2.InvokeRequest.SerializeToString,
             agent__reach_dot_v1_dot_executor__pb2.InvokeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def InvokeBatch(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/agent_reach.v1.ExecutorService/InvokeBatch',
+            agent__reach_dot_v1_dot_executor__pb2.InvokeBatchRequest.SerializeToString,
+            agent__reach_dot_v1_dot_executor__pb2.InvokeBatchResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Preflight(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/agent_reach.v1.ExecutorService/Preflight',
+            agent__reach_dot_v1_dot_executor__pb2.PreflightRequest.SerializeToString,
+            agent__reach_dot_v1_dot_executor__pb2.PreflightResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetCall(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/agent_reach.v1.ExecutorService/GetCall',
+            agent__reach_dot_v1_dot_executor__pb2.GetCallRequest.SerializeToString,
+            agent__reach_dot_v1_dot_executor__pb2.GetCallResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListCalls(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/agent_reach.v1.ExecutorService/ListCalls',
+            agent__reach_dot_v1_dot_executor__pb2.ListCallsRequest.SerializeToString,
+            agent__reach_dot_v1_dot_executor__pb2.ListCallsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Approve(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/agent_reach.v1.ExecutorService/Approve',
+            agent__reach_dot_v1_dot_executor__pb2.ApproveRequest.SerializeToString,
+            agent__reach_dot_v1_dot_executor__pb2.ApproveResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Resolve(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/agent_reach.v1.ExecutorService/Resolve',
+            agent__reach_dot_v1_dot_executor__pb2.ResolveRequest.SerializeToString,
+            agent__reach_dot_v1_dot_executor__pb2.ResolveResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -37,6 +37,18 @@ class ExecutorServiceStub:
     """Calls a capability. A `traceparent` in the metadata is adopted. If the RPC itself fails, a
     write may have been applied: repeat it with the same idempotency key.
     """
+    InvokeBatch: _grpc.UnaryUnaryMultiCallable[_executor_pb2.InvokeBatchRequest, _executor_pb2.InvokeBatchResponse]
+    """Runs independent calls in parallel, under one deadline. Each has a result of its own."""
+    Preflight: _grpc.UnaryUnaryMultiCallable[_executor_pb2.PreflightRequest, _executor_pb2.PreflightResponse]
+    """Says what would stop a call now. Nothing is sent, claimed or charged."""
+    GetCall: _grpc.UnaryUnaryMultiCallable[_executor_pb2.GetCallRequest, _executor_pb2.GetCallResponse]
+    """Returns a write or a parked call, to its caller and to overseers; or NOT_FOUND."""
+    ListCalls: _grpc.UnaryUnaryMultiCallable[_executor_pb2.ListCallsRequest, _executor_pb2.ListCallsResponse]
+    """Returns writes and parked calls, newest first: an agent's own, or all to an overseer."""
+    Approve: _grpc.UnaryUnaryMultiCallable[_executor_pb2.ApproveRequest, _executor_pb2.ApproveResponse]
+    """Approves or denies a parked call. Its own caller cannot approve it."""
+    Resolve: _grpc.UnaryUnaryMultiCallable[_executor_pb2.ResolveRequest, _executor_pb2.ResolveResponse]
+    """Records what a person found out about an UNKNOWN write."""
     Probe: _grpc.UnaryUnaryMultiCallable[_executor_pb2.ProbeRequest, _executor_pb2.ProbeResponse]
     """Checks one entrypoint for the prober, by the path and the credentials of a real call."""
     AwaitRevision: _grpc.UnaryUnaryMultiCallable[_executor_pb2.AwaitRevisionRequest, _executor_pb2.AwaitRevisionResponse]
@@ -51,6 +63,18 @@ class ExecutorServiceAsyncStub(ExecutorServiceStub):
     """Calls a capability. A `traceparent` in the metadata is adopted. If the RPC itself fails, a
     write may have been applied: repeat it with the same idempotency key.
     """
+    InvokeBatch: _aio.UnaryUnaryMultiCallable[_executor_pb2.InvokeBatchRequest, _executor_pb2.InvokeBatchResponse]  # type: ignore[assignment]
+    """Runs independent calls in parallel, under one deadline. Each has a result of its own."""
+    Preflight: _aio.UnaryUnaryMultiCallable[_executor_pb2.PreflightRequest, _executor_pb2.PreflightResponse]  # type: ignore[assignment]
+    """Says what would stop a call now. Nothing is sent, claimed or charged."""
+    GetCall: _aio.UnaryUnaryMultiCallable[_executor_pb2.GetCallRequest, _executor_pb2.GetCallResponse]  # type: ignore[assignment]
+    """Returns a write or a parked call, to its caller and to overseers; or NOT_FOUND."""
+    ListCalls: _aio.UnaryUnaryMultiCallable[_executor_pb2.ListCallsRequest, _executor_pb2.ListCallsResponse]  # type: ignore[assignment]
+    """Returns writes and parked calls, newest first: an agent's own, or all to an overseer."""
+    Approve: _aio.UnaryUnaryMultiCallable[_executor_pb2.ApproveRequest, _executor_pb2.ApproveResponse]  # type: ignore[assignment]
+    """Approves or denies a parked call. Its own caller cannot approve it."""
+    Resolve: _aio.UnaryUnaryMultiCallable[_executor_pb2.ResolveRequest, _executor_pb2.ResolveResponse]  # type: ignore[assignment]
+    """Records what a person found out about an UNKNOWN write."""
     Probe: _aio.UnaryUnaryMultiCallable[_executor_pb2.ProbeRequest, _executor_pb2.ProbeResponse]  # type: ignore[assignment]
     """Checks one entrypoint for the prober, by the path and the credentials of a real call."""
     AwaitRevision: _aio.UnaryUnaryMultiCallable[_executor_pb2.AwaitRevisionRequest, _executor_pb2.AwaitRevisionResponse]  # type: ignore[assignment]
@@ -68,6 +92,54 @@ class ExecutorServiceServicer(metaclass=_abc_1.ABCMeta):
         """Calls a capability. A `traceparent` in the metadata is adopted. If the RPC itself fails, a
         write may have been applied: repeat it with the same idempotency key.
         """
+
+    @_abc_1.abstractmethod
+    def InvokeBatch(
+        self,
+        request: _executor_pb2.InvokeBatchRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_executor_pb2.InvokeBatchResponse, _abc.Awaitable[_executor_pb2.InvokeBatchResponse]]:
+        """Runs independent calls in parallel, under one deadline. Each has a result of its own."""
+
+    @_abc_1.abstractmethod
+    def Preflight(
+        self,
+        request: _executor_pb2.PreflightRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_executor_pb2.PreflightResponse, _abc.Awaitable[_executor_pb2.PreflightResponse]]:
+        """Says what would stop a call now. Nothing is sent, claimed or charged."""
+
+    @_abc_1.abstractmethod
+    def GetCall(
+        self,
+        request: _executor_pb2.GetCallRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_executor_pb2.GetCallResponse, _abc.Awaitable[_executor_pb2.GetCallResponse]]:
+        """Returns a write or a parked call, to its caller and to overseers; or NOT_FOUND."""
+
+    @_abc_1.abstractmethod
+    def ListCalls(
+        self,
+        request: _executor_pb2.ListCallsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_executor_pb2.ListCallsResponse, _abc.Awaitable[_executor_pb2.ListCallsResponse]]:
+        """Returns writes and parked calls, newest first: an agent's own, or all to an overseer."""
+
+    @_abc_1.abstractmethod
+    def Approve(
+        self,
+        request: _executor_pb2.ApproveRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_executor_pb2.ApproveResponse, _abc.Awaitable[_executor_pb2.ApproveResponse]]:
+        """Approves or denies a parked call. Its own caller cannot approve it."""
+
+    @_abc_1.abstractmethod
+    def Resolve(
+        self,
+        request: _executor_pb2.ResolveRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_executor_pb2.ResolveResponse, _abc.Awaitable[_executor_pb2.ResolveResponse]]:
+        """Records what a person found out about an UNKNOWN write."""
 
     @_abc_1.abstractmethod
     def Probe(

@@ -507,11 +507,14 @@ class Member(_message.Message):
     ADDRESS_FIELD_NUMBER: _builtins.int
     SERVICES_FIELD_NUMBER: _builtins.int
     HTTP_FIELD_NUMBER: _builtins.int
+    STORES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     address: _builtins.str
     """host:port of its gRPC server."""
     http: _builtins.str
     """The base URL of its HTTP interface, if it has one."""
+    stores: _builtins.str
+    """An executor's id of its database. One whose id differs from another's is refused."""
     @_builtins.property
     def services(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Any of registry, router, executor and prober."""
@@ -523,10 +526,11 @@ class Member(_message.Message):
         address: _builtins.str = ...,
         services: _abc.Iterable[_builtins.str] | None = ...,
         http: _builtins.str = ...,
+        stores: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "http", b"http", "id", b"id", "services", b"services"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "http", b"http", "id", b"id", "services", b"services", "stores", b"stores"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

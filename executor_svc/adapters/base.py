@@ -31,7 +31,7 @@ class Outbound:
     arguments: dict[str, Any]
     timeout: float
     auth: Auth = NO_AUTH
-    # Trace context, environment and idempotency key.
+    # Trace context, environment, idempotency key and expected version.
     headers: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -52,6 +52,7 @@ class Answer:
     # Whether the fault is of a kind that passes.
     retryable: bool = False
     retry_after: float | None = None
+    etag: str = ""
 
 
 class Adapter(Protocol):

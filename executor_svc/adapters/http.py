@@ -90,6 +90,11 @@ class HttpAdapter:
         except _FAULTS as error:
             return _fault(error, outbound.timeout)
         answer = classify(response.status, response.headers.get("retry-after"))
+        if etag := response.headers.get("etag"):
+            answer.etag = etag if etag.isprintable() else ""
+        if response.status in (409, 412) and "if-match" in outbound.headers:
+            answer.reason = Reason.CONFLICT
+            answer.message += ", so the resource is no longer at the expected version"
         try:
             if read_body:
                 body = await _read(response)

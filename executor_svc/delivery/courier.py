@@ -9,7 +9,7 @@ from agent_reach.errors import Reason
 from agent_reach.resources import Idempotency
 from agent_reach.results import Attempt, Delivery, Failure, Outcome, Result
 from executor_svc.adapters.base import Answer, Outbound
-from executor_svc.call import Call
+from executor_svc.call import Call, Exchange
 from executor_svc.delivery.breaker import Mark
 from executor_svc.delivery.lanes import Lane, Lanes
 from executor_svc.delivery.retries import backoff
@@ -21,6 +21,8 @@ from reach_core.catalog.model import Target
 
 # With less time left, an attempt could only leave a write in doubt.
 _SHORTEST_ATTEMPT = 0.005
+# The provider's own no. It is not retried, does not fall back and is no mark against health.
+REFUSALS = (Reason.REJECTED, Reason.CONFLICT)
 
 
 class Courier:
@@ -53,8 +55,8 @@ class Courier:
                     lane.budget.earn()
                 answer, reading = await self._attempt(call, decision, route, lane, now)
                 if reading:
-                    return _success(call, target, reading)
-                if failure is None or answer.reason != Reason.CIRCUIT_OPEN:
+                    return _success(call, target, reading, answer.etag)
+                if failure is None or answer.reason not in (Reason.CIRCUIT_OPEN, Reason.OVERLOADED):
                     failure = answer
                 in_doubt = in_doubt or (answer.in_doubt and not card.is_read)
                 now = monotonic()
@@ -65,7 +67,7 @@ class Courier:
                     again = target.endpoint.repeatable and (again or answer.status == 409)
                     later = [next_try] if again else []
                     break
-                if answer.reason == Reason.REJECTED:
+                if answer.reason in REFUSALS:
                     return _failure(call, answer, in_doubt=False)
                 if again:
                     later.append(next_try)
@@ -85,22 +87,29 @@ class Courier:
         target, arguments = route
         endpoint, reading = target.endpoint, None
         lane.used = started
-        if (permit := lane.breaker.permit(started)) is None:
+        if lane.origin.in_flight >= endpoint.spec.max_concurrency:
+            message = f"{lane.origin.in_flight} requests to its provider are already under way"
+            answer = Answer(Delivery.NOT_SENT, Reason.OVERLOADED, message, retry_after=0.2)
+        elif (permit := lane.breaker.permit(started)) is None:
             answer = _circuit_open(lane, started)
         else:
             headers = {"traceparent": call.traceparent, "x-reach-env": call.env}
             if endpoint.spec.idempotency is Idempotency.HEADER:
-                headers["idempotency-key"] = f'"{call.scoped_key()}"'
+                headers["idempotency-key"] = f'"{call.key or call.id}"'
+            if version := call.invocation.expected_version:
+                headers["if-match"] = version if version.endswith('"') else f'"{version}"'
             timeout = min(endpoint.timeout, call.deadline - started)
             outbound = Outbound(target, arguments, timeout, headers=headers)
             mark = Mark.NONE
             lane.in_flight += 1
+            lane.origin.in_flight += 1
             try:
                 answer = await self._sender.send(decision.scope, outbound)
                 reading = read_answer(target.card, answer, time())
                 mark = _mark(target, answer, timeout, monotonic() - started)
             finally:
                 lane.in_flight -= 1
+                lane.origin.in_flight -= 1
                 lane.breaker.record(permit, mark, monotonic())
             if mark is Mark.FAILED:
                 # Other callers are shown this, so it holds nothing that the provider said.
@@ -111,6 +120,7 @@ class Courier:
                 target.id, answer.delivery, answer.status, answer.reason, answer.message, elapsed
             )
         )
+        call.exchanges.append(Exchange(target, answer))
         return answer, reading
 
     def _by_load(self, routes: list[Route]) -> list[Route]:
@@ -135,7 +145,7 @@ class Courier:
 
 def _mark(target: Target, answer: Answer, timeout: float, elapsed: float) -> Mark:
     # A refusal and stale data both show a provider that is up; the prober judges the data.
-    if answer.reason in ("", Reason.REJECTED, Reason.STALE_DATA):
+    if answer.reason in ("", Reason.STALE_DATA, *REFUSALS):
         return Mark.SLOW if elapsed > target.endpoint.slow_after else Mark.GOOD
     # Else one impatient caller could open the breaker for all.
     allowed = min(target.endpoint.timeout, target.card.deadline)
@@ -161,12 +171,14 @@ def _nothing_sent(call: Call) -> Answer:
     return Answer(Delivery.NOT_SENT, Reason.UNAVAILABLE, message, retryable=True)
 
 
-def _success(call: Call, target: Target, reading: Reading) -> Result:
+def _success(call: Call, target: Target, reading: Reading, etag: str) -> Result:
     call.version = target.card.spec.version
+    call.answer_warnings = reading.warnings
     call.warnings += reading.warnings
     result = call.result(Outcome.OK)
     result.data, result.as_of, result.note = reading.data, reading.as_of, target.card.note
     result.entrypoint, result.used_fallback = target.id, target.endpoint.position > 0
+    result.etag = etag
     return result
 
 

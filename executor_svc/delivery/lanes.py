@@ -1,6 +1,7 @@
 """What this executor remembers about each target between calls."""
 
 import asyncio
+from weakref import WeakValueDictionary
 
 from executor_svc.delivery.breaker import Breaker
 from executor_svc.delivery.retries import RetryBudget
@@ -9,10 +10,26 @@ from reach_core.catalog.model import Target
 _FORGET_AFTER = 600.0
 
 
-class Lane:
-    __slots__ = ("breaker", "budget", "fingerprint", "in_flight", "instance", "last_fault", "used")
+class Origin:
+    """Shared by one workspace's lanes to one host, so that no tenant uses up another's cap."""
 
-    def __init__(self, target: Target, now: float) -> None:
+    in_flight = 0
+
+
+class Lane:
+    __slots__ = (
+        "breaker",
+        "budget",
+        "fingerprint",
+        "in_flight",
+        "instance",
+        "last_fault",
+        "origin",
+        "used",
+    )
+
+    def __init__(self, target: Target, origin: Origin, now: float) -> None:
+        self.origin = origin
         self.fingerprint = target.endpoint.fingerprint
         self.instance = target.instance
         self.breaker = Breaker()
@@ -25,12 +42,16 @@ class Lane:
 class Lanes:
     def __init__(self) -> None:
         self._lanes: dict[str, Lane] = {}
+        self._origins: WeakValueDictionary[tuple[str, ...], Origin] = WeakValueDictionary()
 
     def of(self, target: Target, now: float) -> Lane:
         lane = self._lanes.get(target.key)
         # A mended entrypoint does not inherit the open breaker of the broken one.
         if lane is None or lane.fingerprint != target.endpoint.fingerprint:
-            lane = self._lanes[target.key] = Lane(target, now)
+            origin = self._origins.setdefault(
+                (target.workspace, *target.endpoint.origins), Origin()
+            )
+            lane = self._lanes[target.key] = Lane(target, origin, now)
         return lane
 
     def forget_idle(self, now: float) -> None:

@@ -6,7 +6,7 @@ from agent_reach.resources import Principal, Role
 from reach_core.patterns import Patterns
 
 _EVERYTHING = Patterns(["*"])
-_OVERSEERS = frozenset({Role.OPERATOR, Role.ADMIN, Role.SERVICE})
+_OVERSEERS = frozenset({Role.APPROVER, Role.OPERATOR, Role.ADMIN, Role.SERVICE})
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -18,6 +18,8 @@ class Caller:
     envs: Patterns
     # The environment that its key or session is bound to, if any.
     env: str = ""
+    # The id of the API key that it came in with, if it did.
+    key_id: str = ""
     # The person it acts for. Only a session can say, never the agent.
     end_user: str = ""
     session: str = ""
@@ -29,6 +31,11 @@ class Caller:
         roles = frozenset(principal.roles)
         allow = _EVERYTHING if Role.ADMIN in roles else Patterns(principal.allow)
         return cls(workspace, principal.name, roles, allow, Patterns(principal.envs))
+
+    @classmethod
+    def nobody(cls, workspace: str, principal: str) -> "Caller":
+        """One that is granted nothing any more, for the record."""
+        return cls(workspace, principal, frozenset(), Patterns(), Patterns())
 
     @property
     def oversees(self) -> bool:

@@ -8,11 +8,14 @@ from itertools import islice
 from typing import Any
 
 from agent_reach.errors import ReachError, Reason, did_you_mean, shorten
+from agent_reach.resources import Effect
 from reach_core.access.caller import Caller
+from reach_core.access.policies import Judgement, judge
 from reach_core.catalog.card import Card
 from reach_core.catalog.health import State, health_of, verdict_on
 from reach_core.catalog.inputs import Inputs, invalid_arguments
 from reach_core.catalog.model import Catalog, Entry, Scope, Target
+from reach_core.catalog.records import NONE
 
 # A mirror that is cut off cannot see revocations, so it sends writes for only this long.
 WRITE_WINDOW = 300.0
@@ -35,6 +38,7 @@ class Facts:
     """What the decision needs to know that is in neither the catalog nor the request."""
 
     silence: float = 0.0
+    now: float = 0.0
 
 
 @dataclass(slots=True)
@@ -48,6 +52,13 @@ class Decision:
     routes: list[Route]
     # Set if the call is admitted but there is nowhere to send it now.
     blocked: ReachError | None
+    # Set if policies or the card's effect have a say. It needs the recent calls to finish it.
+    judgement: Judgement | None
+
+    @property
+    def revision(self) -> str:
+        """What an approval and a cached answer hold for."""
+        return self.card.contract if self.entry.dynamic else self.card.revision
 
 
 def decide(catalog: Catalog, caller: Caller, request: Request, facts: Facts) -> Decision:
@@ -71,6 +82,12 @@ def decide(catalog: Catalog, caller: Caller, request: Request, facts: Facts) -> 
     else:
         card, arguments, notes, routes = _fit(entry, card, request.arguments)
 
+    judgement = None
+    if request.arguments is not None:
+        rules = catalog.rules(scope, entry.name)
+        if rules or card.spec.effect is Effect.DESTRUCTIVE:
+            judgement = judge(rules, caller, card, arguments, facts.now)
+
     if not card.is_read and facts.silence > WRITE_WINDOW:
         raise ReachError(
             Reason.UNAVAILABLE,
@@ -81,13 +98,13 @@ def decide(catalog: Catalog, caller: Caller, request: Request, facts: Facts) -> 
     verdicts = catalog.verdicts
     live = [each for each in routes if verdict_on(each[0], verdicts).state is not State.UNREACHABLE]
     blocked = None if live else _out_of_routing(catalog, entry)
-    return Decision(scope, entry, card, arguments, notes, live, blocked)
+    return Decision(scope, entry, card, arguments, notes, live, blocked, judgement)
 
 
 def choose_scope(catalog: Catalog, caller: Caller, env: str) -> Scope:
     """The environment that a request means. It is never guessed among several."""
     if env := env or caller.env:
-        if not caller.reaches(env):
+        if env == NONE or not caller.reaches(env):
             raise ReachError(
                 Reason.PERMISSION_DENIED,
                 f"{caller.principal!r} has no access to the environment {shorten(env, 60)!r}.",

@@ -1,14 +1,31 @@
 """From a request's `Authorization` to a `Caller`, the same at every door."""
 
 import asyncio
+from dataclasses import replace
+from functools import lru_cache
 from hmac import compare_digest
 
 from agent_reach.errors import ReachError, Reason
 from reach_core.access.api_keys import key_digest, key_id
 from reach_core.access.caller import Caller
 from reach_core.catalog.mirror import Mirror
+from reach_core.catalog.model import Catalog
 
 _RECHECK = 0.5
+
+
+def holder_of(catalog: Catalog, api_key_id: str) -> Caller | None:
+    """The caller that a key stands for now, if it still stands."""
+    if known := catalog.api_keys.get(api_key_id):
+        workspace, key = known
+        if principal := catalog.principals.get((workspace, key.principal)):
+            return _with_key(principal, api_key_id)
+    return None
+
+
+@lru_cache(maxsize=16384)
+def _with_key(principal: Caller, api_key_id: str) -> Caller:
+    return replace(principal, key_id=api_key_id)
 
 
 class Gate:
@@ -21,11 +38,10 @@ class Gate:
             raise ReachError(Reason.UNAUTHENTICATED, "Send `Authorization: Bearer API_KEY`.")
         token = token.strip()
         catalog = self.mirror.catalog
-        if known := catalog.api_keys.get(key_id(token)):
-            workspace, key = known
-            caller = catalog.principals.get((workspace, key.principal))
-            if caller and compare_digest(key.digest, key_digest(token)):
-                return caller
+        known = catalog.api_keys.get(key_id(token))
+        genuine = known and compare_digest(known[1].digest, key_digest(token))
+        if genuine and (caller := holder_of(catalog, key_id(token))):
+            return caller
         raise ReachError(
             Reason.UNAUTHENTICATED,
             "The API key is unknown or revoked. An admin makes one with `reach api-key create`.",

@@ -8,6 +8,7 @@ ANYONE = frozenset(Role)
 ADMINS = frozenset({Role.ADMIN})
 OPERATORS = ADMINS | {Role.OPERATOR}
 AGENTS = OPERATORS | {Role.AGENT}
+APPROVERS = ADMINS | {Role.APPROVER}
 PROVIDERS = ADMINS | {Role.PROVIDER}
 SERVICES = frozenset({Role.SERVICE})
 
@@ -28,6 +29,12 @@ RPC_ROLES: dict[str, frozenset[Role]] = {
     "AwaitIndex": ANYONE,
     # Executor
     "Invoke": AGENTS,
+    "InvokeBatch": AGENTS,
+    "Preflight": AGENTS,
+    "GetCall": AGENTS | APPROVERS,
+    "ListCalls": AGENTS | APPROVERS,
+    "Approve": AGENTS | APPROVERS,  # an agent can only deny its own call
+    "Resolve": OPERATORS,
     "Probe": SERVICES,
     "AwaitRevision": ANYONE,
     # Prober

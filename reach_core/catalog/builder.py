@@ -9,12 +9,13 @@ import msgspec
 import structlog
 
 from agent_reach.errors import ReachError, shorten
-from agent_reach.resources import Credential, Principal, parse_resource
+from agent_reach.resources import Credential, Policy, Principal, Quota, parse_resource
 from reach_core.access.caller import Caller
+from reach_core.access.policies import Rule
 from reach_core.catalog.card import Card, load_card
 from reach_core.catalog.health import Verdict
-from reach_core.catalog.model import Binding, Catalog, Entry, Listing, Target
-from reach_core.catalog.records import ApiKey, Key, Kind, Member, Stored, decode_stored
+from reach_core.catalog.model import Allowance, Binding, Catalog, Entry, Listing, Target
+from reach_core.catalog.records import NONE, ApiKey, Key, Kind, Member, Stored, decode_stored
 
 log = structlog.get_logger()
 T = TypeVar("T")
@@ -50,6 +51,12 @@ class CatalogBuilder:
                     touched.add(self._note_card(key, text))
                 case Kind.CREDENTIAL:
                     draft.set_scoped(key, "credentials", key.name, _read(key, text, _binding))
+                case Kind.POLICY:
+                    # Ignoring a policy would admit what it is there to stop.
+                    rule = _read(key, text, _rule) or (Rule.unreadable(key.name) if text else None)
+                    draft.set_scoped(key, "policies", key.name, rule)
+                case Kind.QUOTA:
+                    draft.set_scoped(key, "quotas", key.name, _read(key, text, _allowance))
                 case Kind.PRINCIPAL:
                     draft.set("principals", (key.workspace, key.name), _read(key, text, _caller))
                 case Kind.API_KEY:
@@ -134,6 +141,9 @@ class _Draft:
     def finish(self, revision: int) -> Catalog:
         for (workspace, env), tables in self._scoped.items():
             scope = replace(self._base.scope(workspace, env), **tables)  # type: ignore[arg-type]
+            if env == NONE:
+                self.set("shared", workspace, None if scope.is_empty() else scope)
+                continue
             environments = dict(self._tables.get("scopes", self._base.scopes).get(workspace, {}))
             _set(environments, env, None if scope.is_empty() else scope)
             self.set("scopes", workspace, environments or None)
@@ -164,6 +174,14 @@ def _resource(stored: Stored, kind: type[T]) -> T:
 
 def _binding(_: Key, stored: Stored) -> Binding:
     return Binding.of(_resource(stored, Credential))
+
+
+def _rule(_: Key, stored: Stored) -> Rule:
+    return Rule(_resource(stored, Policy))
+
+
+def _allowance(_: Key, stored: Stored) -> Allowance:
+    return Allowance.of(_resource(stored, Quota))
 
 
 def _caller(key: Key, stored: Stored) -> Caller:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from hashlib import blake2b
 from typing import Any
 from weakref import WeakValueDictionary
@@ -15,6 +16,7 @@ from reach_core.catalog.records import reference
 from reach_core.catalog.schemas import Schema
 from reach_core.catalog.urls import UrlTemplate, as_text
 from reach_core.expressions import Condition, Projection, condition, projection
+from reach_core.patterns import Patterns
 
 READ_TIMEOUT, READ_DEADLINE = 4.0, 10.0
 WRITE_TIMEOUT, WRITE_DEADLINE = 15.0, 30.0
@@ -91,6 +93,9 @@ class Card:
         self.select: Projection | None = None
         self.data_time: Projection | None = None
         self.expect: Condition | None = None
+        self.lock: Projection | None = None
+        self.verify: tuple[Projection, Condition] | None = None
+        self.invalidates = Patterns(spec.invalidates) if spec.invalidates else None
         self.endpoints: list[Endpoint] = []
 
         faults: list[Violation] = []
@@ -115,6 +120,13 @@ class Card:
         if spec.probe and spec.probe.expect:
             with _noting(faults, "/probe/expect"):
                 self.expect = condition(spec.probe.expect, ("result", "args"))
+        if spec.lock:
+            with _noting(faults, "/lock"):
+                self.lock = projection(spec.lock)
+        if spec.verify:
+            with _noting(faults, "/verify"):
+                applied = condition(spec.verify.applied, ("result", "args"))
+                self.verify = projection(spec.verify.args), applied
         if faults:
             raise invalid(faults)
 
@@ -122,6 +134,11 @@ class Card:
         stated = sum(entrypoint.timeout or 0 for entrypoint in spec.entrypoints)
         usual = READ_DEADLINE if self.is_read else WRITE_DEADLINE
         self.deadline = spec.deadline or min(max(usual, stated + 1), LONGEST_DEADLINE)
+
+    @cached_property
+    def contract(self) -> str:
+        """Like `revision`, but the same for all instances, which differ in their addresses."""
+        return digest(jsontext.canonical(self.spec.document() | {"entrypoints": None}))
 
     def _check_probe_arguments(self, arguments: dict[str, Any], faults: list[Violation]) -> None:
         try:

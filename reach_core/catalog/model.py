@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from agent_reach.resources import Credential
+from agent_reach.resources import Credential, Quota
 from agent_reach.v1 import health_pb2
 from reach_core.access.caller import Caller
+from reach_core.access.policies import Rule
 from reach_core.catalog.card import Card, Endpoint
 from reach_core.catalog.health import Verdict
-from reach_core.catalog.records import ApiKey, Member
+from reach_core.catalog.records import NONE, ApiKey, Member
 from reach_core.patterns import Patterns
 
 
@@ -81,6 +82,20 @@ def credential_fault(binding: Binding | None, card: Card, endpoint: Endpoint) ->
 
 
 @dataclass(frozen=True, slots=True, eq=False)
+class Allowance:
+    """A quota, with the principals that each get one; None if the workspace shares it."""
+
+    spec: Quota
+    principals: Patterns | None
+    capabilities: Patterns
+
+    @classmethod
+    def of(cls, quota: Quota) -> "Allowance":
+        principals = None if quota.principals is None else Patterns(quota.principals)
+        return cls(quota, principals, Patterns(quota.capabilities))
+
+
+@dataclass(frozen=True, slots=True, eq=False)
 class Scope:
     """One environment of one workspace. `listings` keeps its identity while no card changes."""
 
@@ -88,6 +103,8 @@ class Scope:
     env: str
     listings: Mapping[str, Listing] = field(default_factory=dict)
     credentials: Mapping[str, Binding] = field(default_factory=dict)
+    policies: Mapping[str, Rule] = field(default_factory=dict)
+    quotas: Mapping[str, Allowance] = field(default_factory=dict)
 
     def find(self, name: str) -> Entry | None:
         """By `name` or `name@major`."""
@@ -99,7 +116,7 @@ class Scope:
         return None
 
     def is_empty(self) -> bool:
-        return not (self.listings or self.credentials)
+        return not (self.listings or self.credentials or self.policies or self.quotas)
 
     def entries(self) -> Iterator[Entry]:
         for listing in self.listings.values():
@@ -111,6 +128,8 @@ class Catalog:
     revision: int = 0
     # By workspace, then environment.
     scopes: Mapping[str, Mapping[str, Scope]] = field(default_factory=dict)
+    # By workspace: the policies and quotas that name no environment, and so hold in each.
+    shared: Mapping[str, Scope] = field(default_factory=dict)
     # What each principal is granted, by workspace and name.
     principals: Mapping[tuple[str, str], Caller] = field(default_factory=dict)
     # By the key's id, with its workspace.
@@ -119,7 +138,22 @@ class Catalog:
     members: Mapping[str, Member] = field(default_factory=dict)
 
     def scope(self, workspace: str, env: str) -> Scope:
-        return self.scopes.get(workspace, {}).get(env) or Scope(workspace, env)
+        found = (
+            self.shared.get(workspace) if env == NONE else self.scopes.get(workspace, {}).get(env)
+        )
+        return found or Scope(workspace, env)
+
+    def rules(self, scope: Scope, name: str) -> list[Rule]:
+        """The policies on a capability."""
+        shared = self.shared.get(scope.workspace)
+        if not (shared or scope.policies):
+            return []
+        rules = [*(shared.policies.values() if shared else ()), *scope.policies.values()]
+        return [rule for rule in rules if name in rule.capabilities]
+
+    def allowances(self, scope: Scope) -> list[Allowance]:
+        shared = self.shared.get(scope.workspace)
+        return [*(shared.quotas.values() if shared else ()), *scope.quotas.values()]
 
     def all_scopes(self) -> Iterator[Scope]:
         for environments in self.scopes.values():

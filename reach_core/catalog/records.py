@@ -16,6 +16,8 @@ class Kind(StrEnum):
     CAPABILITY = "Capability"  # named `name@major`
     PRINCIPAL = "Principal"
     CREDENTIAL = "Credential"
+    POLICY = "Policy"
+    QUOTA = "Quota"
     API_KEY = "ApiKey"
     # These three live under a lease.
     INSTANCE = "Instance"  # named `name@major/instance`
@@ -82,3 +84,4 @@ class Member(msgspec.Struct, frozen=True):
     services: tuple[str, ...]
     http: str = ""
     joined: float = 0.0
+    stores: str = ""

@@ -1,0 +1,1 @@
+"""What limits load: quotas and the read cache."""

@@ -1,0 +1,136 @@
+"""The read cache. Nothing is shared between callers or end users, and no failure is kept."""
+
+import asyncio
+import time
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from agent_reach import jsontext
+from agent_reach.durations import roughly
+from agent_reach.errors import ReachError, Reason
+from agent_reach.results import Result
+from executor_svc.call import Call
+from reach_core.access.decision import Decision
+from reach_core.catalog.card import Card
+from reach_core.catalog.model import Scope
+from reach_core.patterns import Patterns
+
+MAX_BYTES = 64 * 1024 * 1024
+_ENTRY_OVERHEAD = 400
+# These say that the provider could not serve, not that it or Reach said no.
+_OUTAGES = {
+    Reason.UNAVAILABLE,
+    Reason.CIRCUIT_OPEN,
+    Reason.OVERLOADED,
+    Reason.TIMEOUT,
+    Reason.UPSTREAM_ERROR,
+    Reason.STALE_DATA,
+}
+
+Fetch = Callable[[], Coroutine[Any, Any, Result]]
+
+
+@dataclass(frozen=True, slots=True)
+class _Kept:
+    result: bytes
+    fetched: float
+
+
+class ReadCache:
+    def __init__(self, clock: Callable[[], float] = time.time, max_bytes: int = MAX_BYTES) -> None:
+        self.clock = clock
+        self._max_bytes = max_bytes
+        self._bytes = 0
+        self._kept: OrderedDict[str, _Kept] = OrderedDict()
+        self._flights: dict[str, asyncio.Task[Result]] = {}
+        # Part of each key, so that a write also outdates the reads that are in flight.
+        self._generations: dict[tuple[str, str], dict[str, int]] = defaultdict(dict)
+
+    def invalidate(self, scope: Scope, names: Patterns) -> None:
+        generations = self._generations[scope.workspace, scope.env]
+        for name in generations:
+            generations[name] += name in names
+
+    async def through(self, call: Call, decision: Decision, fetch: Fetch) -> Result:
+        card, rule = decision.card, decision.card.spec.cache
+        assert rule is not None
+        key = self._key(call, decision)
+        if hit := self._serve(call, card, key, rule.ttl):
+            return hit
+        result = await self._fetch_once(call, key, fetch)
+        if result.error and result.error.reason in _OUTAGES and rule.stale_if_error:
+            key = self._key(call, decision)  # a write may have come between
+            if hit := self._serve(call, card, key, rule.ttl + rule.stale_if_error):
+                age = roughly(self.clock() - self._kept[key].fetched)
+                hit.warnings.append(
+                    f"The provider failed ({result.error.reason}); this answer is {age} old."
+                )
+                hit.used_fallback = True
+                return hit
+        return result
+
+    def _key(self, call: Call, decision: Decision) -> str:
+        scope, name = decision.scope, decision.card.name
+        generation = self._generations[scope.workspace, scope.env].setdefault(name, 0)
+        version = call.invocation.expected_version
+        return call.scoped(name, decision.revision, generation, decision.arguments, version)
+
+    def _serve(self, call: Call, card: Card, key: str, longest: float) -> Result | None:
+        kept, now = self._kept.get(key), self.clock()
+        if kept is None or not 0 <= now - kept.fetched < longest:
+            return None
+        result = msgspec.json.decode(kept.result, type=Result)
+        rule = card.spec.freshness
+        if rule and now - datetime.fromisoformat(result.as_of).timestamp() > rule.max_age:
+            return None
+        self._kept.move_to_end(key)
+        return _as_own(call, result)
+
+    async def _fetch_once(self, call: Call, key: str, fetch: Fetch) -> Result:
+        while flight := self._flights.get(key):
+            done, _ = await asyncio.wait([flight], timeout=call.deadline - time.monotonic())
+            if not done:
+                return call.refused(
+                    ReachError(Reason.TIMEOUT, "The provider did not answer in time.")
+                )
+            shared = flight.result()
+            # The first caller may have allowed less time than this one does.
+            if not shared.error or shared.error.reason != Reason.TIMEOUT:
+                return _as_own(call, shared)
+        # A task of its own, so that it goes on for the others if its caller hangs up.
+        flight = self._flights[key] = asyncio.create_task(self._fetch_and_keep(call, key, fetch))
+        return await asyncio.shield(flight)
+
+    async def _fetch_and_keep(self, call: Call, key: str, fetch: Fetch) -> Result:
+        try:
+            result = await fetch()
+        finally:
+            del self._flights[key]
+        if result.ok:
+            lasting = msgspec.structs.replace(result, attempts=[], warnings=call.answer_warnings)
+            self._keep(key, _Kept(jsontext.encode(lasting), self.clock()))
+        return result
+
+    def _keep(self, key: str, kept: _Kept) -> None:
+        if old := self._kept.pop(key, None):
+            self._bytes -= len(old.result) + _ENTRY_OVERHEAD
+        self._kept[key] = kept
+        self._bytes += len(kept.result) + _ENTRY_OVERHEAD
+        while self._bytes > self._max_bytes:
+            self._bytes -= len(self._kept.popitem(last=False)[1].result) + _ENTRY_OVERHEAD
+
+
+def _as_own(call: Call, result: Result) -> Result:
+    return msgspec.structs.replace(
+        result,
+        call_id=call.id,
+        trace_id=call.trace_id,
+        cached=result.ok,
+        attempts=call.attempts,
+        warnings=list(dict.fromkeys([*call.warnings, *result.warnings])),
+    )

@@ -1,0 +1,160 @@
+"""Connections, threads and migrations. Nothing here blocks the event loop."""
+
+import asyncio
+import sqlite3
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+from sqlalchemy import (
+    URL,
+    Connection,
+    Engine,
+    create_engine,
+    event,
+    inspect,
+    make_url,
+    select,
+    text,
+)
+from sqlalchemy.exc import ArgumentError, SQLAlchemyError
+
+from agent_reach.errors import ReachError, Reason, shorten
+from executor_svc.db import tables
+
+T = TypeVar("T")
+
+_READERS = 4
+_MIGRATION_LOCK = 7470
+# A paused executor must not hold the ledger's lock for long, nor a lost server hold a thread.
+_POSTGRESQL = {
+    "connect_timeout": 3,
+    "tcp_user_timeout": 10_000,
+    "keepalives_idle": 5,
+    "options": "-c idle_in_transaction_session_timeout=3s -c lock_timeout=10s "
+    "-c statement_timeout=60s -c synchronous_commit=on",
+}
+
+
+class StoreUnavailable(ReachError):
+    """A transaction failed. If it was a write, it may still have committed."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(
+            Reason.UNAVAILABLE, f"Reach's database is unavailable ({cause}).", retry_after=5.0
+        )
+
+
+class Database:
+    """At a URL or in a SQLite file. `skew` moves its clock, for tests."""
+
+    def __init__(self, url: str | Path) -> None:
+        self.id = ""
+        self.skew = 0.0
+        self._engine = _engine(url)
+        self.is_sqlite = self._engine.dialect.name == "sqlite"
+        self._writer = ThreadPoolExecutor(1, thread_name_prefix="db-writer")
+        self._readers = ThreadPoolExecutor(_READERS, thread_name_prefix="db-reader")
+
+    async def open(self) -> None:
+        """Create or migrate the tables."""
+        self.id = await self.write(self._migrate)
+
+    async def close(self) -> None:
+        self._readers.shutdown(wait=False, cancel_futures=True)
+        await asyncio.get_running_loop().run_in_executor(self._writer, self._engine.dispose)
+        self._writer.shutdown(wait=False)
+
+    async def write(self, work: Callable[[Connection], T]) -> T:
+        """One durable transaction, on the one writer thread. Raises `StoreUnavailable`."""
+        return await asyncio.get_running_loop().run_in_executor(self._writer, self._run, work, True)
+
+    async def read(self, work: Callable[[Connection], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(
+            self._readers, self._run, work, False
+        )
+
+    async def now(self) -> float:
+        if self.is_sqlite:
+            return time.time() + self.skew
+        clock = text("SELECT extract(epoch FROM clock_timestamp())")
+        return float(await self.read(lambda connection: connection.scalar(clock))) + self.skew
+
+    def take_turn(self, connection: Connection) -> float:
+        """Lock out the ledgers of other executors until commit, and return the database's time."""
+        if self.is_sqlite:  # BEGIN IMMEDIATE has done it, and its clock is this machine's
+            return time.time() + self.skew
+        turn = "UPDATE store SET turn = turn + 1 RETURNING extract(epoch FROM clock_timestamp())"
+        return float(connection.exec_driver_sql(turn).scalar_one()) + self.skew
+
+    def _run(self, work: Callable[[Connection], T], writing: bool) -> T:
+        try:
+            with self._begin(writing) as connection:
+                result = work(connection)
+                connection.commit()
+                return result
+        except SQLAlchemyError as error:
+            # SQLAlchemy's own text quotes the statement and its values.
+            cause = str(getattr(error, "orig", None) or type(error).__name__)
+            raise StoreUnavailable(shorten(cause.strip().partition("\n")[0])) from None
+
+    def _begin(self, writing: bool) -> Connection:
+        connection = self._engine.connect()
+        try:
+            if writing and self.is_sqlite:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def _migrate(self, connection: Connection) -> str:
+        if not self.is_sqlite:
+            connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
+            connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
+        stamped = inspect(connection).has_table("alembic_version")
+        found = stamped and connection.scalar(text("SELECT version_num FROM alembic_version"))
+        if found and int(found) > int(tables.REVISION):
+            raise ReachError(
+                Reason.CONFLICT,
+                f"The database has format {found}, and this release reads {tables.REVISION}. "
+                "Upgrade Reach.",
+            )
+        if found != tables.REVISION:
+            from alembic import command, config  # slow to import, and seldom needed
+
+            settings = config.Config(attributes={"connection": connection})
+            scripts = str(Path(__file__).with_name("migrations"))
+            settings.set_main_option("script_location", scripts.replace("%", "%%"))
+            command.upgrade(settings, "head")
+        return str(connection.scalar(select(tables.store.c.id)))
+
+
+def _engine(url: str | Path) -> Engine:
+    try:
+        parsed = URL.create("sqlite", database=str(url)) if isinstance(url, Path) else make_url(url)
+    except (ArgumentError, ValueError):
+        parsed = None
+    backend = parsed.get_backend_name() if parsed else ""
+    if parsed and backend in ("postgresql", "postgres"):
+        return create_engine(
+            parsed.set(drivername="postgresql+psycopg"),
+            connect_args={k: v for k, v in _POSTGRESQL.items() if k not in parsed.query},
+            pool_pre_ping=True,
+        )
+    if parsed and backend == "sqlite" and parsed.database not in (None, "", ":memory:"):
+        engine = create_engine(parsed, connect_args={"timeout": 5})
+        event.listen(engine, "connect", _tune_sqlite)
+        return engine
+    raise ReachError(
+        Reason.INVALID_REQUEST,
+        "REACH_DATABASE must be postgresql://USER:PASSWORD@HOST/NAME or sqlite:///PATH.",
+    )
+
+
+def _tune_sqlite(connection: sqlite3.Connection, _: Any) -> None:
+    connection.isolation_level = None  # transactions begin where we say
+    for pragma in ("journal_mode=WAL", "synchronous=FULL", "journal_size_limit=67108864"):
+        connection.execute(f"PRAGMA {pragma}")

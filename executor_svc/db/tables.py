@@ -1,0 +1,79 @@
+"""Today's tables. `migrations/` brings every earlier database to them, and a test compares the two.
+
+Times are Unix seconds.
+"""
+
+from sqlalchemy import BigInteger, Column, Double, Index, Integer, MetaData, Table, Text, text
+
+REVISION = "1"
+
+metadata = MetaData()
+
+# One row. Updating it is the lock that puts the ledger transactions of all executors in one order.
+store = Table(
+    "store",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("turn", BigInteger, nullable=False),
+)
+
+_OPEN = text("settled IS NULL")
+
+# `ledger/entry.py` says what each column means.
+calls = Table(
+    "calls",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("workspace", Text, nullable=False),
+    Column("env", Text, nullable=False),
+    Column("principal", Text, nullable=False),
+    Column("end_user", Text, nullable=False),
+    Column("capability", Text, nullable=False),
+    Column("is_write", Integer, nullable=False),
+    Column("key", Text),
+    Column("request_hash", Text, nullable=False),
+    Column("fingerprint", Text, nullable=False),
+    Column("lock", Text),
+    Column("state", Text, nullable=False),
+    Column("waiting_for", Text, nullable=False),
+    Column("owner", Text, nullable=False),
+    Column("revision", Text, nullable=False),
+    Column("decided_by", Text, nullable=False),
+    Column("created", Double, nullable=False),
+    Column("claimed", Double),
+    Column("deadline", Double, nullable=False),
+    Column("until", Double, nullable=False),
+    Column("wake_at", Double),
+    Column("settled", Double),
+    Column("request", Text, nullable=False),
+    Column("result", Text, nullable=False),
+    Index("calls_by_key", "key", unique=True),
+    Index("calls_by_fingerprint", "fingerprint", "created"),
+    Index("calls_by_caller", "principal", "end_user", "created"),
+    Index("calls_by_capability", "capability", "principal", "claimed"),
+    Index("open_calls_by_fingerprint", "fingerprint", sqlite_where=_OPEN, postgresql_where=_OPEN),
+    Index("calls_by_lock", "lock", sqlite_where=_OPEN, postgresql_where=_OPEN),
+    Index("calls_by_settled", "settled", "wake_at"),
+)
+
+events = Table(
+    "events",
+    metadata,
+    Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("time", Double, nullable=False),
+    Column("workspace", Text, nullable=False),
+    Column("env", Text, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("call_id", Text, nullable=False),
+    Column("trace_id", Text, nullable=False),
+    Column("principal", Text, nullable=False),
+    Column("end_user", Text, nullable=False),
+    Column("capability", Text, nullable=False),
+    Column("outcome", Text, nullable=False),
+    Column("reason", Text, nullable=False),
+    Column("duration_ms", Double, nullable=False),
+    Column("cost", Double, nullable=False),
+    Column("detail", Text, nullable=False),
+    Index("events_by_time", "time"),
+    Index("events_by_trace", "trace_id"),
+)

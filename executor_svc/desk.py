@@ -1,0 +1,176 @@
+"""Where agents follow their calls, and people approve and resolve them."""
+
+import re
+from functools import partial
+from time import monotonic
+
+from agent_reach import jsontext
+from agent_reach.durations import to_seconds
+from agent_reach.errors import ReachError, Reason, shorten
+from agent_reach.results import Result
+from agent_reach.v1 import call_pb2
+from agent_reach.v1 import executor_pb2 as pb
+from executor_svc.db.tables import calls
+from executor_svc.ledger import queries, rules
+from executor_svc.ledger.entry import APPROVAL, Entry, State
+from executor_svc.ledger.ledger import Ledger
+from executor_svc.resumer import Resumer
+from reach_core.access.caller import Caller
+from reach_core.access.rpcs import APPROVERS, require, require_role
+from reach_core.serving.paging import MAX_PAGE_BYTES, MAX_PAGE_SIZE
+
+LONGEST_WAIT = 60.0
+_WAIT_FOR_RUN = 10.0
+_DEFAULT_PAGE_SIZE = 100
+_MAX_NOTE_CHARACTERS = 2000
+
+_is_call_id = re.compile(r"[0-9a-f]{24}").fullmatch
+c = calls.c
+
+
+class Desk:
+    def __init__(self, ledger: Ledger, resumer: Resumer) -> None:
+        self._ledger = ledger
+        self._resumer = resumer
+
+    async def entry(self, caller: Caller, call_id: str, wait: float = 0.0) -> Entry:
+        """A call that the caller may see, waiting up to `wait` seconds while it is pending."""
+        require(caller, "GetCall")
+        give_up = monotonic() + min(wait, LONGEST_WAIT)
+        while True:
+            query = partial(queries.find, [c.id == call_id], 1)
+            found = await self._ledger.database.read(query) if _is_call_id(call_id) else []
+            if not (found and _may_see(caller, found[0])):
+                raise ReachError(
+                    Reason.NOT_FOUND,
+                    f"There is no write or parked call {shorten(call_id, 40)!r}. They are kept "
+                    "for 24 hours after they end; `reach audit` has the rest.",
+                )
+            if found[0].state not in (State.WAITING, State.CLAIMED) or monotonic() >= give_up:
+                return found[0]
+            await self._ledger.changed(call_id, give_up - monotonic())
+
+    async def result_of(self, caller: Caller, call_id: str, wait: float) -> Result:
+        return _result(caller, await self.entry(caller, call_id, wait))
+
+    async def get_call(self, caller: Caller, request: pb.GetCallRequest) -> pb.GetCallResponse:
+        entry = await self.entry(caller, request.call_id, to_seconds(request.wait))
+        return pb.GetCallResponse(call=_record(caller, entry))
+
+    async def list_calls(
+        self, caller: Caller, request: pb.ListCallsRequest
+    ) -> pb.ListCallsResponse:
+        require(caller, "ListCalls")
+        state = request.state.upper()
+        if state and state not in State.__members__:
+            raise ReachError(Reason.INVALID_REQUEST, f"A state is one of {', '.join(State)}.")
+        asked = {
+            "state": state,
+            "waiting_for": request.waiting_for,
+            "capability": request.capability,
+            "env": request.env,
+        }
+        if not "".join([*asked.values(), request.page_token]).isprintable():
+            raise ReachError(Reason.INVALID_REQUEST, "A filter cannot hold control characters.")
+        conditions = [
+            c.workspace == caller.workspace,
+            *(c[name] == value for name, value in asked.items() if value),
+        ]
+        if request.waiting_for or state in (State.WAITING, State.CLAIMED, State.UNKNOWN):
+            conditions.append(c.settled.is_(None))  # has an index
+        if not caller.oversees:
+            conditions += [c.principal == caller.principal, c.end_user == caller.end_user]
+        if request.page_token:
+            conditions.append(c.id < request.page_token)
+        size = (
+            min(request.page_size, MAX_PAGE_SIZE) if request.page_size > 0 else _DEFAULT_PAGE_SIZE
+        )
+        entries = await self._ledger.database.read(partial(queries.find, conditions, size + 1))
+
+        response, used = pb.ListCallsResponse(), 0
+        for position, entry in enumerate(entries):
+            if position == size or used > MAX_PAGE_BYTES:
+                response.next_page_token = entries[position - 1].id
+                break
+            if _may_see(caller, entry):
+                record = _record(caller, entry)
+                record.result.ClearField("data")
+                response.calls.append(record)
+                used += record.ByteSize()
+        return response
+
+    async def approve(self, caller: Caller, request: pb.ApproveRequest) -> pb.ApproveResponse:
+        require(caller, "Approve")
+        entry = await self.entry(caller, request.call_id)
+        own = entry.principal == caller.principal
+        if own and request.approve:
+            raise ReachError(
+                Reason.PERMISSION_DENIED,
+                f"{caller.principal!r} made this call, so another principal with the role "
+                "approver must approve it.",
+            )
+        if not own:
+            require_role(caller, APPROVERS, "Deciding on another's call")
+        note = request.note[:_MAX_NOTE_CHARACTERS]
+        await self._ledger.on(
+            entry.id, rules.decide_approval, caller.principal, request.approve, note
+        )
+        self._resumer.nudge()
+        give_up = monotonic() + _WAIT_FOR_RUN
+        while True:
+            entry = await self.entry(caller, entry.id)
+            running = (
+                entry.state in (State.WAITING, State.CLAIMED) and entry.waiting_for != APPROVAL
+            )
+            if not running or monotonic() >= give_up:
+                return pb.ApproveResponse(call=_record(caller, entry))
+            await self._ledger.changed(entry.id, give_up - monotonic())
+
+    async def resolve(self, caller: Caller, request: pb.ResolveRequest) -> pb.ResolveResponse:
+        require(caller, "Resolve")
+        if request.outcome not in (call_pb2.OUTCOME_OK, call_pb2.OUTCOME_FAILED):
+            raise ReachError(
+                Reason.INVALID_REQUEST, "Say whether it was applied (OK) or not (FAILED)."
+            )
+        entry = await self.entry(caller, request.call_id)
+        applied, note = request.outcome == call_pb2.OUTCOME_OK, request.note[:_MAX_NOTE_CHARACTERS]
+        entry = await self._ledger.on(entry.id, rules.resolve, caller.principal, applied, note)
+        return pb.ResolveResponse(call=_record(caller, entry))
+
+
+def _is_own(caller: Caller, entry: Entry) -> bool:
+    return (entry.principal, entry.end_user) == (caller.principal, caller.end_user)
+
+
+def _may_see(caller: Caller, entry: Entry) -> bool:
+    in_reach = entry.workspace == caller.workspace and caller.reaches(entry.env)
+    return in_reach and (caller.oversees or _is_own(caller, entry))
+
+
+def _record(caller: Caller, entry: Entry) -> call_pb2.CallRecord:
+    request = entry.read_request()
+    deciding = _is_own(caller, entry) or not caller.roles.isdisjoint(APPROVERS)
+    exact = deciding and entry.waiting_for == APPROVAL
+    record = call_pb2.CallRecord(
+        call_id=entry.id,
+        state=entry.state,
+        capability=entry.capability,
+        env=entry.env,
+        principal=entry.principal,
+        end_user=entry.end_user,
+        arguments=jsontext.encode(request.arguments if exact else request.shown).decode(),
+        intent=request.intent,
+        decided_by=entry.decided_by,
+    )
+    record.created_at.FromMilliseconds(round(entry.created * 1000))
+    if entry.state == State.WAITING:
+        record.expires_at.FromMilliseconds(round(entry.until * 1000))
+    _result(caller, entry).fill(record.result)
+    return record
+
+
+def _result(caller: Caller, entry: Entry) -> Result:
+    result = entry.read_result()
+    if not (_is_own(caller, entry) or entry.capability in caller.allow):
+        result.data = None  # overseeing a call is no grant to read its answer
+    return result

@@ -1,0 +1,1 @@
+"""The event log: audit, drift and decisions, appended and never changed."""

@@ -1,0 +1,29 @@
+"""One row of the event log."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from executor_svc.db.bulk import insert_rows
+
+
+class Event(NamedTuple):
+    time: float
+    workspace: str
+    env: str
+    kind: str  # call, drift, approval or resolution
+    call_id: str
+    trace_id: str
+    principal: str
+    end_user: str
+    capability: str
+    outcome: str
+    reason: str
+    duration_ms: float
+    cost: float
+    detail: str  # a JSON object
+
+
+def insert_events(connection: Connection, events: Sequence[Event]) -> None:
+    insert_rows(connection, "events", Event._fields, events)

@@ -1,0 +1,159 @@
+"""The `Book` on SQL. It reads what a batch of steps needs at once, and writes back at once."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, TypeVarTuple
+
+from msgspec.structs import astuple
+from sqlalchemy import Connection, Select, bindparam, func, or_, select
+
+from executor_svc.db.bulk import insert_rows
+from executor_svc.db.tables import calls
+from executor_svc.events.event import Event, insert_events
+from executor_svc.ledger.entry import Entry, State
+from executor_svc.ledger.rules import REPEAT_WINDOW
+from reach_core.access.policies import Rule
+
+Columns = TypeVarTuple("Columns")
+c = calls.c
+_COLUMNS = Entry.__struct_fields__
+_UPSERT = " ON CONFLICT (id) DO UPDATE SET " + ",".join(
+    f"{name}=excluded.{name}" for name in _COLUMNS[_COLUMNS.index("key") :]
+)
+_THESE: Any = bindparam("these", expanding=True)
+_OPEN = c.settled.is_(None)
+_QUERIES = {
+    "ids": select(calls).where(c.id.in_(_THESE)),
+    "keys": select(calls).where(c.key.in_(_THESE)),
+    "locks": select(calls).where(c.lock.in_(_THESE), _OPEN, c.state == State.CLAIMED.value),
+    # A live claim under another key stands in no one's way, and there can be many.
+    "keyed": select(calls).where(
+        c.fingerprint.in_(_THESE),
+        _OPEN,
+        or_(c.state != State.CLAIMED.value, c.deadline <= bindparam("now")),
+    ),
+    "keyless": select(calls).where(
+        c.fingerprint.in_(_THESE),
+        or_(_OPEN, c.created >= bindparam("now") - REPEAT_WINDOW),
+        c.state != State.FAILED.value,
+    ),
+}
+
+
+@dataclass(slots=True)
+class Needs:
+    """The entries that a step will ask for: each of `_QUERIES`, with its value."""
+
+    values: dict[str, str | None] = field(default_factory=dict)
+
+    @classmethod
+    def of_id(cls, call_id: str) -> "Needs":
+        return cls({"ids": call_id})
+
+    @classmethod
+    def of_claim(cls, draft: Entry, *, resumed: bool = False) -> "Needs":
+        if resumed:
+            return cls({"ids": draft.id, "locks": draft.lock})
+        alike = "keyed" if draft.key else "keyless"
+        return cls({"keys": draft.key, alike: draft.fingerprint, "locks": draft.lock})
+
+
+class SqlBook:
+    def __init__(self, connection: Connection, now: float, needs: Iterable[Needs]) -> None:
+        self.now = now
+        self.changed: set[str] = set()
+        self._connection = connection
+        self._entries: dict[str, Entry] = {}
+        # From a key, fingerprint or lock (all distinct hashes) to the ids that have had it.
+        self._index: dict[str, set[str]] = defaultdict(set)
+        self._unwritten: dict[str, None] = {}
+        self._events: list[Event] = []
+        wanted: dict[str, set[str]] = defaultdict(set)
+        for each in needs:
+            for query, value in each.values.items():
+                if value:
+                    wanted[query].add(value)
+        for query, values in wanted.items():
+            for row in connection.execute(_QUERIES[query], {"these": list(values), "now": now}):
+                self._hold(Entry(*row))
+
+    def get(self, call_id: str) -> Entry | None:
+        return self._entries.get(call_id)
+
+    def with_key(self, key: str) -> Entry | None:
+        return next((each for each in self._having(key) if each.key == key), None)
+
+    def alike(self, fingerprint: str) -> list[Entry]:
+        return self._having(fingerprint)
+
+    def holders(self, lock: str) -> list[Entry]:
+        return [each for each in self._having(lock) if each.lock == lock]
+
+    def latest_write(self, like: Entry) -> str:
+        latest = select(c.id).order_by(c.created.desc()).limit(1)
+        own = c.principal == like.principal, c.end_user == like.end_user
+        self._write()
+        applied = c.is_write == 1, c.state != State.FAILED.value
+        return str(self._connection.scalar(_in_scope(latest, like).where(*own, *applied)))
+
+    def count(self, like: Entry, rule: Rule) -> int:
+        recent = rule.spec.recent
+        assert recent is not None
+        query = select(c.capability, func.count()).where(c.claimed > self.now - recent.within)
+        patterns = rule.capabilities.texts
+        if not any("*" in pattern for pattern in patterns):
+            query = query.where(c.capability.in_(patterns))
+        # Calls without an end user are counted by principal, not lumped together.
+        if recent.by == "end_user":
+            query = query.where(c.end_user == like.end_user)
+        if recent.by == "principal" or (recent.by == "end_user" and not like.end_user):
+            query = query.where(c.principal == like.principal)
+        self._write()
+        counts = self._connection.execute(_in_scope(query, like).group_by(c.capability))
+        return sum(count for name, count in counts if name in rule.capabilities)
+
+    def waiting(self, like: Entry) -> int:
+        query = select(func.count()).where(_OPEN, c.wake_at.is_not(None), c.waiting_for != "")
+        # Appending '' keeps the planner on the index of open calls, which is the small one.
+        own = c.workspace == like.workspace, c.principal.concat("") == like.principal
+        self._write()
+        return self._connection.scalar(query.where(*own)) or 0
+
+    def put(self, entry: Entry) -> None:
+        self._hold(entry)
+        self._unwritten[entry.id] = None
+        self.changed.add(entry.id)
+
+    def log(self, events: Iterable[Event]) -> None:
+        self._events += events
+
+    def close(self) -> None:
+        self._write()
+        insert_events(self._connection, self._events)
+
+    def _hold(self, entry: Entry) -> None:
+        self._entries[entry.id] = entry
+        for value in (entry.key, entry.fingerprint, entry.lock):
+            if value:
+                self._index[value].add(entry.id)
+
+    def _having(self, value: str) -> list[Entry]:
+        return [self._entries[call_id] for call_id in self._index.get(value, ())]
+
+    def _write(self) -> None:
+        # In the order of first change, so that a key is freed before it is taken again.
+        rows = [astuple(self._entries[call_id]) for call_id in self._unwritten]
+        insert_rows(self._connection, calls.name, _COLUMNS, rows, _UPSERT)
+        self._unwritten.clear()
+
+
+def _in_scope(query: Select[*Columns], like: Entry) -> Select[*Columns]:
+    return query.where(c.workspace == like.workspace, c.env == like.env)
+
+
+class DryBook(SqlBook):
+    """Writes nothing, so that a claim can be tried out."""
+
+    def _write(self) -> None:
+        pass

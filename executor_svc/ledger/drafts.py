@@ -1,0 +1,87 @@
+"""A call as the ledger is asked to claim it. Free of I/O."""
+
+from time import monotonic
+from typing import Any
+
+from agent_reach import jsontext
+from agent_reach.errors import ReachError, Reason, Violation, pointer
+from agent_reach.resources import Idempotency
+from executor_svc.call import Call, fingerprint
+from executor_svc.events.audit import shown_arguments
+from executor_svc.ledger.entry import Entry, Request
+from executor_svc.ledger.rules import Claim
+from reach_core.access.decision import Decision
+from reach_core.catalog.inputs import invalid_arguments
+from reach_core.catalog.urls import as_text
+from reach_core.expressions import EvaluationError
+
+# A claim outlasts its call by this much, for the check that may follow and for the settlement.
+CLAIM_MARGIN = 5.0
+
+
+def unadmitted_draft(call: Call, given: dict[str, Any]) -> Entry:
+    """Enough to look a key up, for a call that admission refused."""
+    caller, invocation = call.caller, call.invocation
+    asked = call.scoped("request", invocation.name, given, invocation.expected_version)
+    return Entry(
+        call.id,
+        caller.workspace,
+        call.env,
+        caller.principal,
+        caller.end_user,
+        "",
+        1,
+        call.key or None,
+        asked,
+        "",
+        None,
+    )
+
+
+def claim_for(call: Call, given: dict[str, Any], decision: Decision, owner: str) -> Claim:
+    """Raises the `ReachError` that refuses the call."""
+    card, invocation = decision.card, call.invocation
+    if card.spec.require_key and not call.key:
+        raise ReachError(
+            Reason.IDEMPOTENCY_KEY_REQUIRED,
+            f"{card.name} needs an idempotency key: any text that names this one write.",
+        )
+    request = Request(
+        invocation.name,
+        call.trace_id,
+        card.spec.version,
+        shown_arguments(card, decision.arguments),
+        invocation.intent,
+        call.caller.key_id,
+        invocation.expected_version,
+        invocation.defer,
+    )
+    judgement = decision.judgement
+    if invocation.defer or card.verify or (judgement and not judgement.is_plain):
+        request.given, request.arguments = jsontext.encode(given).decode(), decision.arguments
+    draft = unadmitted_draft(call, given)
+    draft.capability, draft.is_write = card.name, int(not card.is_read)
+    draft.key = None if card.is_read else draft.key
+    draft.fingerprint = call.scoped(
+        "call", card.name, decision.arguments, invocation.expected_version
+    )
+    draft.lock = _lock(call, decision)
+    draft.revision = decision.revision if request.arguments is not None else ""
+    draft.request = jsontext.encode(request).decode()
+    natural = all(each.spec.idempotency is Idempotency.NATURAL for each in card.endpoints)
+    seconds = call.deadline - monotonic() + CLAIM_MARGIN
+    return Claim(draft, owner, seconds, judgement, natural, invocation.defer)
+
+
+def _lock(call: Call, decision: Decision) -> str | None:
+    if (field := decision.card.lock) is None:
+        return None
+    try:
+        resource = field.of(decision.arguments)
+    except EvaluationError:
+        resource = None
+    if resource is None:
+        fault = Violation(pointer(field.text.split(".")), "is required, as it names the resource")
+        raise invalid_arguments([fault])
+    # Shared by all callers and cards. As text, so that order 7 and order "7" are one resource.
+    return fingerprint(["lock", call.caller.workspace, call.env, field.text, as_text(resource)])

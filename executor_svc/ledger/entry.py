@@ -1,0 +1,126 @@
+"""A call in the ledger, and its state machine. Free of I/O.
+
+    WAITING(approval | capacity) <-> CLAIMED -> OK | FAILED | UNKNOWN
+    WAITING -> FAILED                           UNKNOWN -> OK | FAILED
+
+Only CLAIMED sends. A write goes back to WAITING only if it surely was not applied, and UNKNOWN
+becomes FAILED only on a person's word. FAILED frees the idempotency key; nothing else does.
+"""
+
+from enum import StrEnum
+from typing import Any
+
+import msgspec
+
+from agent_reach import jsontext
+from agent_reach.results import Outcome, Result
+
+APPROVAL, CAPACITY, ANSWER = "approval", "capacity", "answer"
+
+
+class State(StrEnum):
+    WAITING = "WAITING"
+    CLAIMED = "CLAIMED"
+    OK = "OK"
+    FAILED = "FAILED"
+    UNKNOWN = "UNKNOWN"
+
+
+_NEXT = {
+    State.WAITING: {State.WAITING, State.CLAIMED, State.FAILED},
+    State.CLAIMED: {State.WAITING, State.OK, State.FAILED, State.UNKNOWN},
+    State.UNKNOWN: {State.UNKNOWN, State.OK, State.FAILED},
+}
+
+
+class Request(msgspec.Struct, omit_defaults=True):
+    """What is needed to show a call, and to make it again later."""
+
+    name: str
+    trace_id: str
+    version: str
+    shown: Any  # the arguments, with sensitive fields masked
+    intent: str = ""
+    key_id: str = ""
+    expected_version: str = ""
+    defer: float = 0.0
+    # Kept only for a call that may be resumed or verified, and only until it is settled.
+    given: str = ""  # as the caller sent them, since admission will convert them again
+    arguments: dict[str, Any] | None = None  # as they would be sent
+
+
+class Entry(msgspec.Struct, gc=False):
+    """A row of `calls`, in the order of its columns. Times are on the database's clock."""
+
+    id: str
+    workspace: str
+    env: str
+    principal: str
+    end_user: str
+    capability: str
+    is_write: int
+    key: str | None  # the idempotency key, hashed with its scope
+    request_hash: str  # of the name and arguments as they were given
+    fingerprint: str  # of the capability and the arguments as they are sent
+    lock: str | None  # the resource that it holds while CLAIMED
+    state: str = State.WAITING.value
+    waiting_for: str = ""
+    owner: str = ""  # the claim's token, `process:serial`
+    revision: str = ""  # of the card that an approval holds for
+    decided_by: str = ""
+    created: float = 0.0
+    claimed: float | None = None
+    deadline: float = 0.0  # when the claim expires, and its owner has stopped sending
+    until: float = 0.0  # when waiting ends in failure
+    wake_at: float | None = None  # when the resumer next looks at it
+    settled: float | None = None  # when it became OK or FAILED
+    request: str = ""  # a `Request`
+    result: str = ""  # a `Result`
+
+    def read_request(self) -> Request:
+        return msgspec.json.decode(self.request, type=Request)
+
+    def read_result(self) -> Result:
+        if self.state == State.CLAIMED:
+            return self.new_result(Outcome.PENDING, waiting_for=ANSWER)
+        return msgspec.json.decode(self.result, type=Result)
+
+    def new_result(self, outcome: Outcome, **fields: Any) -> Result:
+        request = self.read_request()
+        return Result(
+            outcome,
+            call_id=self.id,
+            trace_id=request.trace_id,
+            env=self.env,
+            version=request.version,
+            **fields,
+        )
+
+    def claim(self, owner: str, now: float, seconds: float) -> None:
+        self._move(State.CLAIMED)
+        self.owner, self.claimed = owner, now
+        self.deadline = self.wake_at = now + seconds
+
+    def park(self, waiting_for: str, why: str, wake_at: float) -> None:
+        self._move(State.WAITING)
+        self.waiting_for, self.claimed, self.wake_at = waiting_for, None, min(wake_at, self.until)
+        result = self.new_result(Outcome.PENDING, waiting_for=waiting_for, note=why)
+        self.result = jsontext.encode(result).decode()
+
+    def end(self, result: Result, now: float) -> None:
+        self._move(State(result.outcome))
+        self.result, self.wake_at = jsontext.encode(result).decode(), None
+        if self.state == State.UNKNOWN:
+            return
+        self.settled = now
+        if self.state == State.FAILED:
+            self.key = self.claimed = None
+        request = self.read_request()
+        if request.arguments is not None:
+            request.given, request.arguments = "", None
+            self.request = jsontext.encode(request).decode()
+
+    def _move(self, state: State) -> None:
+        if state not in _NEXT.get(State(self.state), ()):
+            raise ValueError(f"a call cannot go from {self.state} to {state}")
+        self.state, self.waiting_for = state.value, ""

@@ -1,0 +1,131 @@
+"""The ledger's one writer. It commits all the steps that are queued in a single transaction."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from copy import copy
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
+
+import structlog
+from sqlalchemy import Connection
+
+from agent_reach.errors import ReachError
+from executor_svc.db.database import Database, StoreUnavailable
+from executor_svc.ledger.book import Needs, SqlBook
+from executor_svc.ledger.entry import Entry
+from executor_svc.ledger.rules import Book
+
+log = structlog.get_logger()
+T = TypeVar("T")
+
+_BATCH = 256
+_MAX_QUEUED = 10_000
+_PATIENCE = 5.0
+# What another executor changes is noticed only by looking.
+_POLL = 0.25
+
+
+@dataclass(slots=True)
+class _Step:
+    needs: Needs
+    run: Callable[[Book], Any]
+    done: asyncio.Future[Any]
+
+
+class Ledger:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self._queue: deque[_Step] = deque()
+        self._owed: deque[tuple[Needs, Callable[[Book], Any]]] = deque(maxlen=_MAX_QUEUED)
+        self._writing: asyncio.Task[None] | None = None
+        self._watched: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
+
+    async def run(self, needs: Needs, step: Callable[[Book], T]) -> T:
+        """Returns once the step is durable. After `StoreUnavailable` it may be, or not."""
+        if len(self._queue) >= _MAX_QUEUED:
+            raise StoreUnavailable("too many calls are waiting for it")
+        loop = asyncio.get_running_loop()
+        done: asyncio.Future[T] = loop.create_future()
+        self._queue.append(_Step(needs, step, done))
+        if self._writing is None or self._writing.done():
+            self._writing = asyncio.create_task(self._write())
+        timer = loop.call_later(_PATIENCE, _finish, done, StoreUnavailable("it does not answer"))
+        try:
+            return await done
+        finally:
+            timer.cancel()
+
+    async def on(self, call_id: str, step: Callable[..., T], *arguments: Any) -> T:
+        """Run one of the rules that take a call's id first."""
+        return await self.run(Needs.of_id(call_id), partial(step, call_id, *arguments))
+
+    def owe(self, call_id: str, step: Callable[..., Any], *arguments: Any) -> None:
+        """Keep a step that failed, for `repay`. If it is lost, its claim expires as UNKNOWN."""
+        self._owed.append((Needs.of_id(call_id), partial(step, call_id, *arguments)))
+
+    async def repay(self) -> None:
+        while self._owed:
+            owed = [self._owed.popleft() for _ in range(min(len(self._owed), _BATCH))]
+            outcomes = await asyncio.gather(
+                *(self.run(*each) for each in owed), return_exceptions=True
+            )
+            pairs = zip(owed, outcomes, strict=True)
+            if failed := [each for each, outcome in pairs if isinstance(outcome, StoreUnavailable)]:
+                self._owed.extend(failed)
+                return
+
+    async def changed(self, call_id: str, timeout: float) -> None:
+        """Wait until it is worth looking at a call again."""
+        event = self._watched.setdefault(call_id, asyncio.Event())
+        with suppress(TimeoutError):
+            await asyncio.wait_for(event.wait(), min(timeout, _POLL))
+
+    async def _write(self) -> None:
+        while self._queue:
+            taken = [self._queue.popleft() for _ in range(min(len(self._queue), _BATCH))]
+            steps = [step for step in taken if not step.done.done()]
+            try:
+                outcomes, changed = await self.database.write(partial(self._commit, steps))
+            except Exception as error:
+                if not isinstance(error, StoreUnavailable):
+                    log.exception("a ledger transaction failed")
+                failure = error if isinstance(error, ReachError) else StoreUnavailable("a fault")
+                outcomes, changed = [failure] * len(steps), set()
+            for step, outcome in zip(steps, outcomes, strict=True):
+                _finish(step.done, outcome)
+            for call_id in changed:
+                if event := self._watched.pop(call_id, None):
+                    event.set()
+
+    def _commit(self, steps: list[_Step], connection: Connection) -> tuple[list[Any], set[str]]:
+        now = self.database.take_turn(connection)
+        book = SqlBook(connection, now, (step.needs for step in steps))
+        outcomes: list[Any] = []
+        for step in steps:
+            book.now += 1e-6  # keeps their order
+            try:
+                outcomes.append(_detached(step.run(book)))
+            except ReachError as refusal:
+                outcomes.append(refusal)
+        book.close()
+        return outcomes, book.changed
+
+
+def _detached(outcome: Any) -> Any:
+    """A later step of the same batch may change the entry that an earlier one returned."""
+    if isinstance(outcome, tuple):
+        return tuple(map(_detached, outcome))
+    return copy(outcome) if isinstance(outcome, Entry) else outcome
+
+
+def _finish(done: asyncio.Future[Any], outcome: Any) -> None:
+    if done.done():
+        return
+    if isinstance(outcome, Exception):
+        done.set_exception(outcome)
+    else:
+        done.set_result(outcome)

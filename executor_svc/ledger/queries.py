@@ -1,0 +1,37 @@
+"""Reading the ledger, and forgetting what is old."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import ColumnElement, Connection, delete, select
+
+from executor_svc.db.tables import calls
+from executor_svc.ledger.entry import Entry, State
+
+KEPT_FOR = 86400.0
+_FORGET_AT_ONCE = 2000
+
+c = calls.c
+
+
+def find(
+    conditions: Sequence[ColumnElement[bool]], limit: int, connection: Connection
+) -> list[Entry]:
+    """Newest first."""
+    query = select(calls).where(*conditions).order_by(c.id.desc()).limit(limit)
+    return [Entry(*row) for row in connection.execute(query)]
+
+
+def due(now: float, limit: int, connection: Connection) -> list[str]:
+    query = select(c.id).where(c.settled.is_(None), c.wake_at <= now).order_by(c.wake_at)
+    return list(connection.scalars(query.limit(limit)))
+
+
+def claims_of(process: str, connection: Connection) -> list[tuple[str, str]]:
+    held = c.settled.is_(None), c.state == State.CLAIMED.value, c.owner.startswith(f"{process}:")
+    return [(row.id, row.owner) for row in connection.execute(select(c.id, c.owner).where(*held))]
+
+
+def forget_some(now: float, connection: Connection) -> bool:
+    """True if more may be left. An unresolved call is never forgotten."""
+    old = select(c.id).where(c.settled < now - KEPT_FOR).limit(_FORGET_AT_ONCE)
+    return connection.execute(delete(calls).where(c.id.in_(old))).rowcount == _FORGET_AT_ONCE

@@ -1,0 +1,337 @@
+"""The ledger's rules, as steps over a `Book`. Steps run one at a time, across all executors."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import partial
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from agent_reach import jsontext
+from agent_reach.errors import ReachError, Reason
+from agent_reach.results import Failure, Outcome, Result
+from executor_svc.events.event import Event
+from executor_svc.ledger.entry import APPROVAL, CAPACITY, Entry, State
+from reach_core.access.policies import Approval, Judgement, Rule
+
+REPEAT_WINDOW = 600.0
+MAX_WAITING = 10_000
+# An approved call outlasts a restart or a held lock, even if its caller did not ask to defer it.
+_APPROVED_FOR = 600.0
+_NEW_APPROVAL_FOR = 86400.0
+# How long other resumers leave an entry to the one that woke it.
+_WOKEN_FOR = 30.0
+_VERIFY_FOR = 3600.0
+
+_ON_PURPOSE = "To do it again on purpose, pass a new idempotency key."
+
+
+class Book(Protocol):
+    """The ledger within one transaction."""
+
+    now: float
+
+    def get(self, call_id: str) -> Entry | None: ...
+
+    def with_key(self, key: str) -> Entry | None: ...
+
+    def alike(self, fingerprint: str) -> Iterable[Entry]:
+        """At least those that are unsettled or, for a keyless claim, from the repeat window."""
+
+    def holders(self, lock: str) -> Iterable[Entry]: ...
+
+    def latest_write(self, like: Entry) -> str:
+        """The id of that caller's latest write that did not fail."""
+
+    def count(self, like: Entry, rule: Rule) -> int: ...
+
+    def waiting(self, like: Entry) -> int: ...
+
+    def put(self, entry: Entry) -> None: ...
+
+    def log(self, events: Iterable[Event]) -> None: ...
+
+
+@dataclass(slots=True)
+class Claim:
+    draft: Entry
+    owner: str
+    seconds: float
+    judgement: Judgement | None = None
+    # Sending it twice is harmless, so a repeat without a key is taken at its word.
+    natural: bool = False
+    defer: float = 0.0
+    # The draft stands for an entry that is waiting.
+    resumed: bool = False
+
+
+class Finding(Enum):
+    GRANTED = auto()  # send it
+    PARKED = auto()
+    SAME_KEY = auto()  # answer with this entry, once it is no longer CLAIMED
+    SAME_CALL = auto()  # the same, though no key says so
+    LOCKED = auto()  # wait for this entry, then claim again
+
+
+Verdict = tuple[Finding, Entry]
+
+
+def claim(wanted: Claim, book: Book) -> Verdict:
+    """Raises the `ReachError` that refuses the call, having changed nothing of it."""
+    draft, now = wanted.draft, book.now
+    if wanted.resumed:
+        waiting = book.get(draft.id)
+        if waiting is None or _expire(book, waiting).waiting_for != CAPACITY:
+            raise ReachError(Reason.CONFLICT, "The call is no longer waiting to be sent.")
+        entry = replace(waiting, request=draft.request, lock=draft.lock)
+    elif earlier := by_key(draft, book) or (_by_content(wanted, book) if draft.is_write else None):
+        return earlier
+    else:
+        entry = replace(draft, created=now, until=now + wanted.defer, owner=wanted.owner)
+
+    approval = wanted.judgement.approval(partial(book.count, entry)) if wanted.judgement else None
+    if entry.decided_by:
+        changed = Approval(
+            "The card changed after the approval, so it needs a new one.", _NEW_APPROVAL_FOR
+        )
+        approval = changed if entry.revision != draft.revision else None
+    holders = (_expire(book, each) for each in book.holders(entry.lock)) if entry.lock else ()
+    holder = next((each for each in holders if each.state == State.CLAIMED), None)
+
+    if approval:
+        _check_room(book, entry, wanted)
+        entry.decided_by, entry.revision, entry.until = "", draft.revision, now + approval.expires
+        entry.park(APPROVAL, approval.why, entry.until)
+    elif holder and entry.until > now:
+        _check_room(book, entry, wanted)
+        entry.park(CAPACITY, "Another call holds its resource.", now + _pause(entry, now, 0))
+    elif holder:
+        return Finding.LOCKED, holder
+    else:
+        entry.claim(wanted.owner, now, wanted.seconds)
+    book.put(entry)
+    return Finding.GRANTED if entry.state == State.CLAIMED else Finding.PARKED, entry
+
+
+def by_key(draft: Entry, book: Book) -> Verdict | None:
+    earlier = book.with_key(draft.key) if draft.key else None
+    if earlier is None or _expire(book, earlier).state == State.FAILED:
+        return None
+    if earlier.request_hash != draft.request_hash and earlier.fingerprint != draft.fingerprint:
+        raise ReachError(
+            Reason.IDEMPOTENCY_KEY_REUSED,
+            f"That key belongs to call {earlier.id}, to {earlier.capability} with other "
+            "arguments. Use a new key for a new write.",
+        )
+    return Finding.SAME_KEY, earlier
+
+
+def _by_content(wanted: Claim, book: Book) -> Verdict | None:
+    draft = wanted.draft
+    alike = [_expire(book, each) for each in book.alike(draft.fingerprint)]
+    alike.sort(key=lambda each: -each.created)
+    for earlier in alike:
+        if earlier.state not in (State.UNKNOWN, State.WAITING):
+            continue
+        if not draft.key:
+            return Finding.SAME_CALL, earlier
+        cure = (
+            "is still pending"
+            if earlier.waiting_for
+            else "may have been applied, and awaits `reach resolve`"
+        )
+        raise ReachError(Reason.POSSIBLE_DUPLICATE, f"The identical call {earlier.id} {cure}.")
+    last = next((each for each in alike if each.state != State.FAILED), None)
+    if draft.key or wanted.natural or last is None or last.created < book.now - REPEAT_WINDOW:
+        return None
+    if last.state == State.CLAIMED or book.latest_write(draft) == last.id:
+        return Finding.SAME_CALL, last
+    raise ReachError(
+        Reason.POSSIBLE_DUPLICATE,
+        f"The identical call {last.id} was applied in the last 10 minutes. {_ON_PURPOSE}",
+    )
+
+
+def replay(finding: Finding, entry: Entry) -> Result:
+    result = entry.read_result()
+    result.replayed = finding is not Finding.PARKED
+    if finding is Finding.SAME_CALL:
+        again = f" {_ON_PURPOSE}" if result.ok else ""
+        result.warnings.append(f"This repeats call {entry.id}, so nothing was sent.{again}")
+    return result
+
+
+def settle(call_id: str, owner: str, result: Result, events: list[Event], book: Book) -> Result:
+    """Record how a claim ended, and return what its caller is to be told."""
+    book.log(events)
+    entry = book.get(call_id)
+    if entry is None or entry.owner != owner:
+        return result
+    if entry.state == State.UNKNOWN and not result.ok:
+        # The claim expired meanwhile. Others have been told UNKNOWN, so only a person frees it.
+        return entry.read_result()
+    if entry.settled is None:
+        _end(book, entry, result)
+    return result
+
+
+def release(call_id: str, owner: str, result: Result, book: Book) -> None:
+    """Undo a claim whose caller was told that it failed, in case it was made after all."""
+    entry = book.get(call_id)
+    if entry and entry.owner == owner and entry.settled is None:
+        _end(book, entry, result)
+
+
+def defer(call_id: str, owner: str, result: Result, book: Book) -> Result | None:
+    """Park a claim that surely was not applied; or None if it may wait no longer."""
+    entry, now = book.get(call_id), book.now
+    if not (entry and result.error and entry.owner == owner and entry.state == State.CLAIMED):
+        return None
+    wake_at = now + _pause(entry, now, result.error.retry_after or 0)
+    if wake_at >= entry.until or book.waiting(entry) >= MAX_WAITING:
+        return None
+    entry.park(CAPACITY, result.error.message, wake_at)
+    book.put(entry)
+    return entry.read_result()
+
+
+def refuse_waiting(call_id: str, result: Result, events: list[Event], book: Book) -> None:
+    """A resumed call did not pass admission."""
+    entry = book.get(call_id)
+    if entry and entry.waiting_for == CAPACITY:
+        _end(book, entry, result)
+        book.log(events)
+
+
+def wake(call_id: str, book: Book) -> Entry | None:
+    """The entry if it is due to be sent or verified, which is then up to the caller."""
+    entry, now = book.get(call_id), book.now
+    if entry is None or (_expire(book, entry).wake_at or float("inf")) > now:
+        return None
+    if entry.state == State.WAITING:
+        entry.wake_at = min(now + _WOKEN_FOR, entry.until)
+    else:
+        age = now - (entry.claimed or 0)
+        entry.wake_at = now + max(age, 2.0) if age < _VERIFY_FOR else None
+    book.put(entry)
+    return entry
+
+
+def abandon(call_id: str, owner: str, book: Book) -> None:
+    """The claim's process is known to be dead, so nobody need wait for its deadline."""
+    entry = book.get(call_id)
+    if entry and entry.owner == owner and entry.state == State.CLAIMED:
+        entry.deadline = book.now
+        _expire(book, entry)
+
+
+def decide_approval(call_id: str, by: str, approve: bool, note: str, book: Book) -> Entry:
+    entry, now = _found(book, call_id), book.now
+    # A call that waits for capacity can still be called off.
+    if entry.state != State.WAITING or (approve and entry.waiting_for != APPROVAL):
+        raise ReachError(
+            Reason.CONFLICT, f"Call {call_id} is not waiting for approval: {_fate(entry)}"
+        )
+    entry.decided_by = by
+    if approve:
+        entry.until = now + max(entry.read_request().defer, _APPROVED_FOR)
+        entry.park(CAPACITY, f"{by} approved it.", now)
+        book.put(entry)
+    else:
+        failure = Failure(Reason.APPROVAL_DENIED, f"{by} denied this call. {note}".strip())
+        _end(book, entry, entry.new_result(Outcome.FAILED, error=failure))
+    book.log([_event(entry, "approval", now, by=by, note=note, approved=approve)])
+    return entry
+
+
+def resolve(call_id: str, by: str, applied: bool, note: str, book: Book) -> Entry:
+    entry, now = _found(book, call_id), book.now
+    if entry.state != State.UNKNOWN:
+        raise ReachError(Reason.CONFLICT, f"Call {call_id} is not in doubt: {_fate(entry)}")
+    result, entry.decided_by = entry.read_result(), by
+    if applied:
+        result.outcome, result.error = Outcome.OK, None
+        result.warnings.append(
+            f"{by} found that it was applied; its answer was lost. {note}".strip()
+        )
+    else:
+        result.outcome = Outcome.FAILED
+        result.error = Failure(
+            Reason.NOT_APPLIED, f"{by} found that it was not applied. {note}".strip()
+        )
+    _end(book, entry, result)
+    book.log([_event(entry, "resolution", now, by=by, note=note)])
+    return entry
+
+
+def _expire(book: Book, entry: Entry) -> Entry:
+    now = book.now
+    if entry.state == State.CLAIMED and now >= entry.deadline:
+        # A paused executor looks like a dead one, so this is never "safe to repeat".
+        message = "The executor stopped while it was making this call."
+        if entry.is_write:
+            message += " The write may have been applied: find out before you repeat it."
+        outcome = Outcome.UNKNOWN if entry.is_write else Outcome.FAILED
+        result = entry.new_result(outcome, error=Failure(Reason.INTERRUPTED, message))
+    elif entry.state == State.WAITING and now >= entry.until:
+        message = f"It waited for {entry.waiting_for} until it expired, and was never applied."
+        result = entry.new_result(Outcome.FAILED, error=Failure(Reason.EXPIRED, message))
+    else:
+        return entry
+    _end(book, entry, result)
+    book.log([_event(entry, "call", now, message=message)])
+    return entry
+
+
+def _end(book: Book, entry: Entry, result: Result) -> None:
+    entry.end(result, book.now)
+    if entry.state == State.UNKNOWN and entry.read_request().arguments is not None:
+        entry.wake_at = book.now + 1  # its card may have a read that can tell
+    book.put(entry)
+
+
+def _pause(entry: Entry, now: float, at_least: float) -> float:
+    """Grows with the wait, so that many waiting calls do not keep the ledger busy."""
+    return max(at_least, min((now - entry.created) / 4, 30.0), 0.25)
+
+
+def _check_room(book: Book, entry: Entry, wanted: Claim) -> None:
+    if not wanted.resumed and book.waiting(entry) >= MAX_WAITING:
+        raise ReachError(
+            Reason.OVERLOADED,
+            f"{entry.principal!r} already has {MAX_WAITING:,} calls waiting.",
+            retry_after=60.0,
+        )
+
+
+def _found(book: Book, call_id: str) -> Entry:
+    if (entry := book.get(call_id)) is None:
+        raise ReachError(Reason.NOT_FOUND, f"There is no call {call_id}.")
+    return _expire(book, entry)
+
+
+def _fate(entry: Entry) -> str:
+    error = entry.read_result().error
+    return f"it is {entry.state}." + (f" {error.message}" if error else "")
+
+
+def _event(entry: Entry, kind: str, now: float, **detail: object) -> Event:
+    request, result = entry.read_request(), entry.read_result()
+    detail |= {"version": request.version, "intent": request.intent, "arguments": request.shown}
+    return Event(
+        now,
+        entry.workspace,
+        entry.env,
+        kind,
+        entry.id,
+        request.trace_id,
+        entry.principal,
+        entry.end_user,
+        entry.capability,
+        result.outcome.value,
+        str(result.error.reason) if result.error else "",
+        0.0,
+        0.0,
+        jsontext.encode(detail).decode(),
+    )

@@ -1,0 +1,97 @@
+"""Admission without sending, claiming or charging."""
+
+from functools import partial
+from time import monotonic
+
+from sqlalchemy import Connection
+
+from agent_reach import jsontext
+from agent_reach.errors import ReachError, Reason
+from agent_reach.results import Failure
+from agent_reach.v1.executor_pb2 import PreflightResponse
+from executor_svc.admission.counters import Counters
+from executor_svc.admission.quotas import charge, limits_on
+from executor_svc.admission.requests import read_request
+from executor_svc.call import Call
+from executor_svc.db.database import Database
+from executor_svc.delivery.lanes import Lanes
+from executor_svc.ledger import rules
+from executor_svc.ledger.book import DryBook, Needs
+from executor_svc.ledger.drafts import claim_for
+from executor_svc.ledger.entry import APPROVAL
+from executor_svc.ledger.rules import Finding
+from executor_svc.pipeline import Pipeline, needs_ledger
+from reach_core.access.decision import Decision
+from reach_core.catalog.mirror import Mirror
+from reach_core.catalog.model import credential_fault
+
+
+class Preflight:
+    def __init__(
+        self,
+        mirror: Mirror,
+        pipeline: Pipeline,
+        database: Database,
+        counters: Counters,
+        lanes: Lanes,
+    ) -> None:
+        self._mirror = mirror
+        self._pipeline = pipeline
+        self._database = database
+        self._counters = counters
+        self._lanes = lanes
+
+    async def run(self, call: Call) -> PreflightResponse:
+        response = PreflightResponse()
+        try:
+            await self._check(call, response)
+        except ReachError as refusal:
+            response.error.CopyFrom(Failure.of(refusal).to_proto())
+        response.warnings.extend(call.warnings)
+        return response
+
+    async def _check(self, call: Call, response: PreflightResponse) -> None:
+        given = read_request(call.invocation)
+        decision = self._pipeline.admit(call, given)
+        response.arguments = jsontext.encode(decision.arguments).decode()
+        if needs_ledger(call, decision):
+            wanted = claim_for(call, given, decision, "")
+            now = await self._database.now()
+            finding, entry = await self._database.read(partial(_dry_claim, wanted, now))
+            if finding in (Finding.SAME_KEY, Finding.SAME_CALL):
+                response.replays = entry.id
+                return
+            if entry.waiting_for == APPROVAL:
+                response.needs_approval = True
+                call.warnings.append(entry.read_result().note)
+                return
+            if finding is not Finding.GRANTED:
+                raise ReachError(
+                    Reason.LOCKED, "Another call holds this resource.", retry_after=1.0
+                )
+        if decision.blocked:
+            raise decision.blocked
+        if limits := limits_on(self._mirror.catalog, call.caller, decision):
+            await charge(self._counters, call, limits, decision.card.spec.cost, dry=True)
+        self._check_routes(decision)
+        response.allowed = True
+
+    def _check_routes(self, decision: Decision) -> None:
+        now, obstacles = monotonic(), []
+        for target, _ in decision.routes:
+            name = target.endpoint.spec.credential
+            binding = decision.scope.credentials.get(name or "")
+            if wait := self._lanes.of(target, now).breaker.wait(now):
+                message = "The provider is being rested after repeated faults."
+                obstacles.append(
+                    ReachError(Reason.CIRCUIT_OPEN, message, retry_after=round(wait, 1))
+                )
+            elif fault := name and credential_fault(binding, target.card, target.endpoint):
+                obstacles.append(ReachError(Reason.CREDENTIAL_FAILED, fault))
+            else:
+                return
+        raise obstacles[0]
+
+
+def _dry_claim(wanted: rules.Claim, now: float, connection: Connection) -> rules.Verdict:
+    return rules.claim(wanted, DryBook(connection, now, [Needs.of_claim(wanted.draft)]))

@@ -1,0 +1,127 @@
+"""Whatever in the ledger is due: waiting calls, expired claims, checks of doubtful writes."""
+
+import asyncio
+from contextlib import suppress
+from functools import partial
+from time import monotonic
+
+import structlog
+
+from agent_reach.errors import ReachError, Reason
+from executor_svc.call import Call
+from executor_svc.db.database import StoreUnavailable
+from executor_svc.ledger import queries, rules
+from executor_svc.ledger.entry import Entry, Request, State
+from executor_svc.ledger.ledger import Ledger
+from executor_svc.ledger.owners import Owner
+from executor_svc.pipeline import Pipeline
+from executor_svc.verification import confirmed_by
+from reach_core.access.caller import Caller
+from reach_core.access.gate import holder_of
+from reach_core.access.rpcs import require
+from reach_core.catalog.mirror import Mirror
+from reach_core.ports import Invocation
+
+log = structlog.get_logger()
+
+_LOOK_INTERVAL = 0.5
+_FORGET_INTERVAL = 60.0
+_AT_ONCE = 64
+
+
+class Resumer:
+    def __init__(self, mirror: Mirror, ledger: Ledger, owner: Owner, pipeline: Pipeline) -> None:
+        self._mirror = mirror
+        self._ledger = ledger
+        self._database = ledger.database
+        self._owner = owner
+        self._pipeline = pipeline
+        self._nudged = asyncio.Event()
+        self._working: set[str] = set()
+
+    def nudge(self) -> None:
+        self._nudged.set()
+
+    async def run(self) -> None:
+        forgot, complaint = 0.0, ""
+        while True:
+            try:
+                await self._ledger.repay()
+                await self.bury_the_dead()
+                await self._start_due()
+                if monotonic() - forgot > _FORGET_INTERVAL:
+                    now = await self._database.now()
+                    if not await self._database.write(partial(queries.forget_some, now)):
+                        forgot = monotonic()
+                complaint = ""
+            except (StoreUnavailable, OSError) as error:
+                if str(error) != complaint:
+                    log.warning("writes are stopped", cause=(complaint := str(error)))
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._nudged.wait(), _LOOK_INTERVAL)
+            self._nudged.clear()
+
+    async def bury_the_dead(self) -> None:
+        for process in self._owner.dead():
+            claims = await self._database.read(partial(queries.claims_of, process))
+            await asyncio.gather(
+                *(self._ledger.on(call_id, rules.abandon, owner) for call_id, owner in claims)
+            )
+
+    async def _start_due(self) -> None:
+        now = await self._database.now()
+        for call_id in await self._database.read(partial(queries.due, now, 2 * _AT_ONCE)):
+            if call_id not in self._working and len(self._working) < _AT_ONCE:
+                self._working.add(call_id)
+                self._pipeline.owning(self._work(call_id))
+
+    async def _work(self, call_id: str) -> None:
+        try:
+            if entry := await self._ledger.on(call_id, rules.wake):
+                resume = self._send if entry.state == State.WAITING else self._verify
+                await resume(entry, entry.read_request())
+                self.nudge()
+        except StoreUnavailable:
+            pass  # it is still due
+        except Exception:
+            log.exception("a call could not be resumed", call_id=call_id)
+        finally:
+            self._working.discard(call_id)
+
+    async def _send(self, entry: Entry, request: Request) -> None:
+        invocation = Invocation(
+            request.name,
+            request.given,
+            entry.env,
+            intent=request.intent,
+            traceparent=f"00-{request.trace_id}-{'1' * 16}-00",
+            expected_version=request.expected_version,
+            defer=request.defer,
+        )
+        caller = holder_of(self._mirror.catalog, request.key_id)
+        call = Call(caller or Caller.nobody(entry.workspace, entry.principal), invocation)
+        call.id, call.key, call.env = entry.id, entry.key or "", entry.env
+        try:
+            if caller is None:
+                raise ReachError(
+                    Reason.PERMISSION_DENIED, "The key that made this call was revoked."
+                )
+            require(caller, "Invoke")
+        except ReachError as refusal:
+            await self._pipeline.refuse_waiting(call, refusal)
+        else:
+            await self._pipeline.resume(call)
+
+    async def _verify(self, entry: Entry, request: Request) -> None:
+        catalog = self._mirror.catalog
+        caller = holder_of(catalog, request.key_id)
+        found = catalog.scope(entry.workspace, entry.env).find(request.name)
+        if not (caller and found and found.card and request.arguments is not None):
+            return
+        if await self._pipeline.verifier.proves(
+            caller, found.card, request.arguments, request.trace_id
+        ):
+            with suppress(ReachError):  # a person was quicker
+                await self._ledger.on(
+                    entry.id, rules.resolve, "Reach", True, confirmed_by(found.card)
+                )

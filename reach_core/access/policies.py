@@ -1,0 +1,124 @@
+"""Policies, compiled, and what they say of a call. Deny beats approve, which beats allow."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from agent_reach.errors import ReachError, Reason, Violation
+from agent_reach.resources import Effect, Policy
+from agent_reach.resources.parsing import invalid
+from agent_reach.resources.policy import Ruling
+from reach_core.access.caller import Caller
+from reach_core.catalog.card import Card
+from reach_core.expressions import EvaluationError, condition
+from reach_core.patterns import Patterns
+
+_VARIABLES = ("args", "caller", "end_user", "capability", "env", "now")
+_DEFAULT_EXPIRY = 86400.0
+
+
+class Rule:
+    """Raises INVALID_RESOURCE if the policy's condition does not compile."""
+
+    def __init__(self, spec: Policy) -> None:
+        self.spec = spec
+        self.capabilities = Patterns(spec.capabilities)
+        variables = (*_VARIABLES, "recent") if spec.recent else _VARIABLES
+        try:
+            self._when = condition(spec.when, variables) if spec.when else None
+        except ValueError as error:
+            hint = (
+                " `recent.count` needs `recent: {within: 5m}`." if "'recent'" in str(error) else ""
+            )
+            raise invalid([Violation("/when", f"{error}{hint}")]) from None
+
+    @classmethod
+    def unreadable(cls, name: str) -> "Rule":
+        message = "This release cannot read it; upgrade Reach or apply the policy again."
+        return cls(Policy(name=name, capabilities=["*"], then=Ruling.DENY, message=message))
+
+    def matches(self, variables: Mapping[str, Any]) -> bool:
+        """Raises POLICY_DENIED if it denies the call, or cannot be evaluated."""
+        spec = self.spec
+        try:
+            matches = self._when is None or self._when.holds(variables)
+        except EvaluationError as error:
+            raise ReachError(
+                Reason.POLICY_DENIED,
+                f"Policy {spec.name!r} could not be evaluated, so the call is refused: {error}",
+            ) from None
+        if matches and spec.then is Ruling.DENY:
+            why = spec.message or (spec.when and f"It refuses calls where `{spec.when}`.")
+            raise ReachError(
+                Reason.POLICY_DENIED, f"Policy {spec.name!r} denies this call. {why}".strip()
+            )
+        return matches
+
+
+@dataclass(frozen=True, slots=True)
+class Approval:
+    why: str
+    expires: float
+
+
+@dataclass(frozen=True, slots=True)
+class Judgement:
+    destructive: bool
+    matched: Sequence[Rule]
+    # These count recent calls. Only the ledger can do that without a race, so it runs them.
+    counting: Sequence[Rule]
+    variables: Mapping[str, Any]
+
+    @property
+    def is_plain(self) -> bool:
+        """The call is allowed, whatever came before it."""
+        return not self.counting and self.approval(lambda _: 0) is None
+
+    def approval(self, count: Callable[[Rule], int]) -> Approval | None:
+        """The approval that the call needs, if any. Raises POLICY_DENIED."""
+        matched = [*self.matched] + [
+            rule
+            for rule in self.counting
+            if rule.matches({**self.variables, "recent": {"count": count(rule)}})
+        ]
+        if asking := [rule.spec for rule in matched if rule.spec.then is Ruling.APPROVE]:
+            first = min(asking, key=lambda policy: policy.expires)
+            why = f"Policy {first.name!r} asks for approval. {first.message}".strip()
+            return Approval(why, first.expires)
+        if self.destructive and not matched:
+            return Approval("A destructive call needs approval.", _DEFAULT_EXPIRY)
+        return None
+
+
+def judge(
+    rules: Sequence[Rule], caller: Caller, card: Card, arguments: dict[str, Any], now: float
+) -> Judgement:
+    """Raises POLICY_DENIED."""
+    spec = card.spec
+    variables = {
+        "args": arguments,
+        "caller": {
+            "principal": caller.principal,
+            "roles": sorted(role.value for role in caller.roles),
+            "workspace": caller.workspace,
+            "session": caller.session,
+            "chain": list(caller.chain),
+        },
+        "end_user": caller.end_user,
+        "capability": {
+            "name": spec.name,
+            "version": spec.version,
+            "effect": spec.effect.value,
+            "owner": spec.owner,
+            "cost": spec.cost,
+        },
+        "env": spec.env,
+        "now": datetime.fromtimestamp(now, UTC),
+    }
+    return Judgement(
+        spec.effect is Effect.DESTRUCTIVE,
+        [rule for rule in rules if not rule.spec.recent and rule.matches(variables)],
+        [rule for rule in rules if rule.spec.recent],
+        variables,
+    )
