@@ -6,6 +6,7 @@ from typing import Any
 
 import jmespath
 from cel_expr_python import cel
+from cel_expr_python.ext import ext_strings
 from jmespath.exceptions import JMESPathError
 from jmespath.functions import Functions
 
@@ -66,7 +67,9 @@ projection = lru_cache(maxsize=4096)(Projection)
 
 @cache
 def _environment(variables: tuple[str, ...]) -> cel.Env:
-    return cel.NewEnv(variables=dict.fromkeys(variables, cel.Type.DYN))
+    # The library converts a datetime only for a variable that is declared as a timestamp.
+    types = {name: cel.Type.TIMESTAMP if name == "now" else cel.Type.DYN for name in variables}
+    return cel.NewEnv(variables=types, extensions=[ext_strings.ExtStrings()])
 
 
 def _check_functions(node: Any) -> None:

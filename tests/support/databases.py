@@ -19,7 +19,7 @@ from tests.support.stacks import free_port
 
 
 class Postgres:
-    """A scratch server on loopback. PostgreSQL refuses to run as root, so root runs it as nobody."""
+    """A scratch server on loopback. It refuses to run as root, so root runs it as nobody."""
 
     def __init__(self):
         self.folder = Path(tempfile.mkdtemp(prefix="reach-pg-"))
