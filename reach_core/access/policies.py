@@ -29,7 +29,7 @@ class Rule:
             self._when = condition(spec.when, variables) if spec.when else None
         except ValueError as error:
             hint = (
-                " `recent.count` needs `recent: {within: 5m}`." if "'recent'" in str(error) else ""
+                " `recent.count` needs `recent: {within: 5m}`." if "'recent" in str(error) else ""
             )
             raise invalid([Violation("/when", f"{error}{hint}")]) from None
 
