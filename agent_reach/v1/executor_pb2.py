@@ -23,53 +23,62 @@ _sym_db = _symbol_database.Default()
 
 
 from agent_reach.v1 import call_pb2 as agent__reach_dot_v1_dot_call__pb2
+from agent_reach.v1 import event_pb2 as agent__reach_dot_v1_dot_event__pb2
 from agent_reach.v1 import health_pb2 as agent__reach_dot_v1_dot_health__pb2
 from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x61gent_reach/v1/executor.proto\x12\x0e\x61gent_reach.v1\x1a\x19\x61gent_reach/v1/call.proto\x1a\x1b\x61gent_reach/v1/health.proto\x1a\x1egoogle/protobuf/duration.proto\"3\n\rInvokeRequest\x12\"\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x14.agent_reach.v1.Call\"8\n\x0eInvokeResponse\x12&\n\x06result\x18\x01 \x01(\x0b\x32\x16.agent_reach.v1.Result\"e\n\x12InvokeBatchRequest\x12#\n\x05\x63\x61lls\x18\x01 \x03(\x0b\x32\x14.agent_reach.v1.Call\x12*\n\x07timeout\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\">\n\x13InvokeBatchResponse\x12\'\n\x07results\x18\x01 \x03(\x0b\x32\x16.agent_reach.v1.Result\"6\n\x10PreflightRequest\x12\"\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x14.agent_reach.v1.Call\"\x9a\x01\n\x11PreflightResponse\x12\x0f\n\x07\x61llowed\x18\x01 \x01(\x08\x12\x16\n\x0eneeds_approval\x18\x02 \x01(\x08\x12\x0f\n\x07replays\x18\x03 \x01(\t\x12&\n\x05\x65rror\x18\x04 \x01(\x0b\x32\x17.agent_reach.v1.Failure\x12\x11\n\targuments\x18\x05 \x01(\t\x12\x10\n\x08warnings\x18\x06 \x03(\t\"J\n\x0eGetCallRequest\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12\'\n\x04wait\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\";\n\x0fGetCallResponse\x12(\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x1a.agent_reach.v1.CallRecord\"~\n\x10ListCallsRequest\x12\r\n\x05state\x18\x01 \x01(\t\x12\x13\n\x0bwaiting_for\x18\x02 \x01(\t\x12\x12\n\ncapability\x18\x03 \x01(\t\x12\x0b\n\x03\x65nv\x18\x04 \x01(\t\x12\x11\n\tpage_size\x18\x05 \x01(\x05\x12\x12\n\npage_token\x18\x06 \x01(\t\"W\n\x11ListCallsResponse\x12)\n\x05\x63\x61lls\x18\x01 \x03(\x0b\x32\x1a.agent_reach.v1.CallRecord\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"@\n\x0e\x41pproveRequest\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12\x0f\n\x07\x61pprove\x18\x02 \x01(\x08\x12\x0c\n\x04note\x18\x03 \x01(\t\";\n\x0f\x41pproveResponse\x12(\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x1a.agent_reach.v1.CallRecord\"Y\n\x0eResolveRequest\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12(\n\x07outcome\x18\x02 \x01(\x0e\x32\x17.agent_reach.v1.Outcome\x12\x0c\n\x04note\x18\x03 \x01(\t\";\n\x0fResolveResponse\x12(\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x1a.agent_reach.v1.CallRecord\"K\n\x0cProbeRequest\x12)\n\x06target\x18\x01 \x01(\x0b\x32\x19.agent_reach.v1.TargetRef\x12\x10\n\x08\x62usiness\x18\x02 \x01(\x08\"E\n\rProbeResponse\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x13\n\x0b\x64uration_ms\x18\x03 \x01(\x01\"@\n\x14\x41waitRevisionRequest\x12\x10\n\x08revision\x18\x01 \x01(\x03\x12\x16\n\x0e\x64rain_instance\x18\x02 \x01(\t\")\n\x15\x41waitRevisionResponse\x12\x10\n\x08revision\x18\x01 \x01(\x03\x32\xde\x05\n\x0f\x45xecutorService\x12G\n\x06Invoke\x12\x1d.agent_reach.v1.InvokeRequest\x1a\x1e.agent_reach.v1.InvokeResponse\x12V\n\x0bInvokeBatch\x12\".agent_reach.v1.InvokeBatchRequest\x1a#.agent_reach.v1.InvokeBatchResponse\x12P\n\tPreflight\x12 .agent_reach.v1.PreflightRequest\x1a!.agent_reach.v1.PreflightResponse\x12J\n\x07GetCall\x12\x1e.agent_reach.v1.GetCallRequest\x1a\x1f.agent_reach.v1.GetCallResponse\x12P\n\tListCalls\x12 .agent_reach.v1.ListCallsRequest\x1a!.agent_reach.v1.ListCallsResponse\x12J\n\x07\x41pprove\x12\x1e.agent_reach.v1.ApproveRequest\x1a\x1f.agent_reach.v1.ApproveResponse\x12J\n\x07Resolve\x12\x1e.agent_reach.v1.ResolveRequest\x1a\x1f.agent_reach.v1.ResolveResponse\x12\x44\n\x05Probe\x12\x1c.agent_reach.v1.ProbeRequest\x1a\x1d.agent_reach.v1.ProbeResponse\x12\\\n\rAwaitRevision\x12$.agent_reach.v1.AwaitRevisionRequest\x1a%.agent_reach.v1.AwaitRevisionResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x61gent_reach/v1/executor.proto\x12\x0e\x61gent_reach.v1\x1a\x19\x61gent_reach/v1/call.proto\x1a\x1a\x61gent_reach/v1/event.proto\x1a\x1b\x61gent_reach/v1/health.proto\x1a\x1egoogle/protobuf/duration.proto\"3\n\rInvokeRequest\x12\"\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x14.agent_reach.v1.Call\"8\n\x0eInvokeResponse\x12&\n\x06result\x18\x01 \x01(\x0b\x32\x16.agent_reach.v1.Result\"e\n\x12InvokeBatchRequest\x12#\n\x05\x63\x61lls\x18\x01 \x03(\x0b\x32\x14.agent_reach.v1.Call\x12*\n\x07timeout\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\">\n\x13InvokeBatchResponse\x12\'\n\x07results\x18\x01 \x03(\x0b\x32\x16.agent_reach.v1.Result\"6\n\x10PreflightRequest\x12\"\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x14.agent_reach.v1.Call\"\x9a\x01\n\x11PreflightResponse\x12\x0f\n\x07\x61llowed\x18\x01 \x01(\x08\x12\x16\n\x0eneeds_approval\x18\x02 \x01(\x08\x12\x0f\n\x07replays\x18\x03 \x01(\t\x12&\n\x05\x65rror\x18\x04 \x01(\x0b\x32\x17.agent_reach.v1.Failure\x12\x11\n\targuments\x18\x05 \x01(\t\x12\x10\n\x08warnings\x18\x06 \x03(\t\"J\n\x0eGetCallRequest\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12\'\n\x04wait\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\";\n\x0fGetCallResponse\x12(\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x1a.agent_reach.v1.CallRecord\"~\n\x10ListCallsRequest\x12\r\n\x05state\x18\x01 \x01(\t\x12\x13\n\x0bwaiting_for\x18\x02 \x01(\t\x12\x12\n\ncapability\x18\x03 \x01(\t\x12\x0b\n\x03\x65nv\x18\x04 \x01(\t\x12\x11\n\tpage_size\x18\x05 \x01(\x05\x12\x12\n\npage_token\x18\x06 \x01(\t\"W\n\x11ListCallsResponse\x12)\n\x05\x63\x61lls\x18\x01 \x03(\x0b\x32\x1a.agent_reach.v1.CallRecord\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"@\n\x0e\x41pproveRequest\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12\x0f\n\x07\x61pprove\x18\x02 \x01(\x08\x12\x0c\n\x04note\x18\x03 \x01(\t\";\n\x0f\x41pproveResponse\x12(\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x1a.agent_reach.v1.CallRecord\"Y\n\x0eResolveRequest\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12(\n\x07outcome\x18\x02 \x01(\x0e\x32\x17.agent_reach.v1.Outcome\x12\x0c\n\x04note\x18\x03 \x01(\t\";\n\x0fResolveResponse\x12(\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x1a.agent_reach.v1.CallRecord\"g\n\x11ListEventsRequest\x12+\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x1b.agent_reach.v1.EventFilter\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"T\n\x12ListEventsResponse\x12%\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x15.agent_reach.v1.Event\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\">\n\x0fGetStatsRequest\x12+\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x1b.agent_reach.v1.EventFilter\"[\n\x10GetStatsResponse\x12*\n\x06groups\x18\x01 \x03(\x0b\x32\x1a.agent_reach.v1.EventGroup\x12\r\n\x05\x63ount\x18\x02 \x01(\x03\x12\x0c\n\x04\x63ost\x18\x03 \x01(\x01\"K\n\x0cProbeRequest\x12)\n\x06target\x18\x01 \x01(\x0b\x32\x19.agent_reach.v1.TargetRef\x12\x10\n\x08\x62usiness\x18\x02 \x01(\x08\"E\n\rProbeResponse\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x13\n\x0b\x64uration_ms\x18\x03 \x01(\x01\"@\n\x14\x41waitRevisionRequest\x12\x10\n\x08revision\x18\x01 \x01(\x03\x12\x16\n\x0e\x64rain_instance\x18\x02 \x01(\t\")\n\x15\x41waitRevisionResponse\x12\x10\n\x08revision\x18\x01 \x01(\x03\x32\x82\x07\n\x0f\x45xecutorService\x12G\n\x06Invoke\x12\x1d.agent_reach.v1.InvokeRequest\x1a\x1e.agent_reach.v1.InvokeResponse\x12V\n\x0bInvokeBatch\x12\".agent_reach.v1.InvokeBatchRequest\x1a#.agent_reach.v1.InvokeBatchResponse\x12P\n\tPreflight\x12 .agent_reach.v1.PreflightRequest\x1a!.agent_reach.v1.PreflightResponse\x12J\n\x07GetCall\x12\x1e.agent_reach.v1.GetCallRequest\x1a\x1f.agent_reach.v1.GetCallResponse\x12P\n\tListCalls\x12 .agent_reach.v1.ListCallsRequest\x1a!.agent_reach.v1.ListCallsResponse\x12J\n\x07\x41pprove\x12\x1e.agent_reach.v1.ApproveRequest\x1a\x1f.agent_reach.v1.ApproveResponse\x12J\n\x07Resolve\x12\x1e.agent_reach.v1.ResolveRequest\x1a\x1f.agent_reach.v1.ResolveResponse\x12S\n\nListEvents\x12!.agent_reach.v1.ListEventsRequest\x1a\".agent_reach.v1.ListEventsResponse\x12M\n\x08GetStats\x12\x1f.agent_reach.v1.GetStatsRequest\x1a .agent_reach.v1.GetStatsResponse\x12\x44\n\x05Probe\x12\x1c.agent_reach.v1.ProbeRequest\x1a\x1d.agent_reach.v1.ProbeResponse\x12\\\n\rAwaitRevision\x12$.agent_reach.v1.AwaitRevisionRequest\x1a%.agent_reach.v1.AwaitRevisionResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'agent_reach.v1.executor_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_INVOKEREQUEST']._serialized_start=137
-  _globals['_INVOKEREQUEST']._serialized_end=188
-  _globals['_INVOKERESPONSE']._serialized_start=190
-  _globals['_INVOKERESPONSE']._serialized_end=246
-  _globals['_INVOKEBATCHREQUEST']._serialized_start=248
-  _globals['_INVOKEBATCHREQUEST']._serialized_end=349
-  _globals['_INVOKEBATCHRESPONSE']._serialized_start=351
-  _globals['_INVOKEBATCHRESPONSE']._serialized_end=413
-  _globals['_PREFLIGHTREQUEST']._serialized_start=415
-  _globals['_PREFLIGHTREQUEST']._serialized_end=469
-  _globals['_PREFLIGHTRESPONSE']._serialized_start=472
-  _globals['_PREFLIGHTRESPONSE']._serialized_end=626
-  _globals['_GETCALLREQUEST']._serialized_start=628
-  _globals['_GETCALLREQUEST']._serialized_end=702
-  _globals['_GETCALLRESPONSE']._serialized_start=704
-  _globals['_GETCALLRESPONSE']._serialized_end=763
-  _globals['_LISTCALLSREQUEST']._serialized_start=765
-  _globals['_LISTCALLSREQUEST']._serialized_end=891
-  _globals['_LISTCALLSRESPONSE']._serialized_start=893
-  _globals['_LISTCALLSRESPONSE']._serialized_end=980
-  _globals['_APPROVEREQUEST']._serialized_start=982
-  _globals['_APPROVEREQUEST']._serialized_end=1046
-  _globals['_APPROVERESPONSE']._serialized_start=1048
-  _globals['_APPROVERESPONSE']._serialized_end=1107
-  _globals['_RESOLVEREQUEST']._serialized_start=1109
-  _globals['_RESOLVEREQUEST']._serialized_end=1198
-  _globals['_RESOLVERESPONSE']._serialized_start=1200
-  _globals['_RESOLVERESPONSE']._serialized_end=1259
-  _globals['_PROBEREQUEST']._serialized_start=1261
-  _globals['_PROBEREQUEST']._serialized_end=1336
-  _globals['_PROBERESPONSE']._serialized_start=1338
-  _globals['_PROBERESPONSE']._serialized_end=1407
-  _globals['_AWAITREVISIONREQUEST']._serialized_start=1409
-  _globals['_AWAITREVISIONREQUEST']._serialized_end=1473
-  _globals['_AWAITREVISIONRESPONSE']._serialized_start=1475
-  _globals['_AWAITREVISIONRESPONSE']._serialized_end=1516
-  _globals['_EXECUTORSERVICE']._serialized_start=1519
-  _globals['_EXECUTORSERVICE']._serialized_end=2253
+  _globals['_INVOKEREQUEST']._serialized_start=165
+  _globals['_INVOKEREQUEST']._serialized_end=216
+  _globals['_INVOKERESPONSE']._serialized_start=218
+  _globals['_INVOKERESPONSE']._serialized_end=274
+  _globals['_INVOKEBATCHREQUEST']._serialized_start=276
+  _globals['_INVOKEBATCHREQUEST']._serialized_end=377
+  _globals['_INVOKEBATCHRESPONSE']._serialized_start=379
+  _globals['_INVOKEBATCHRESPONSE']._serialized_end=441
+  _globals['_PREFLIGHTREQUEST']._serialized_start=443
+  _globals['_PREFLIGHTREQUEST']._serialized_end=497
+  _globals['_PREFLIGHTRESPONSE']._serialized_start=500
+  _globals['_PREFLIGHTRESPONSE']._serialized_end=654
+  _globals['_GETCALLREQUEST']._serialized_start=656
+  _globals['_GETCALLREQUEST']._serialized_end=730
+  _globals['_GETCALLRESPONSE']._serialized_start=732
+  _globals['_GETCALLRESPONSE']._serialized_end=791
+  _globals['_LISTCALLSREQUEST']._serialized_start=793
+  _globals['_LISTCALLSREQUEST']._serialized_end=919
+  _globals['_LISTCALLSRESPONSE']._serialized_start=921
+  _globals['_LISTCALLSRESPONSE']._serialized_end=1008
+  _globals['_APPROVEREQUEST']._serialized_start=1010
+  _globals['_APPROVEREQUEST']._serialized_end=1074
+  _globals['_APPROVERESPONSE']._serialized_start=1076
+  _globals['_APPROVERESPONSE']._serialized_end=1135
+  _globals['_RESOLVEREQUEST']._serialized_start=1137
+  _globals['_RESOLVEREQUEST']._serialized_end=1226
+  _globals['_RESOLVERESPONSE']._serialized_start=1228
+  _globals['_RESOLVERESPONSE']._serialized_end=1287
+  _globals['_LISTEVENTSREQUEST']._serialized_start=1289
+  _globals['_LISTEVENTSREQUEST']._serialized_end=1392
+  _globals['_LISTEVENTSRESPONSE']._serialized_start=1394
+  _globals['_LISTEVENTSRESPONSE']._serialized_end=1478
+  _globals['_GETSTATSREQUEST']._serialized_start=1480
+  _globals['_GETSTATSREQUEST']._serialized_end=1542
+  _globals['_GETSTATSRESPONSE']._serialized_start=1544
+  _globals['_GETSTATSRESPONSE']._serialized_end=1635
+  _globals['_PROBEREQUEST']._serialized_start=1637
+  _globals['_PROBEREQUEST']._serialized_end=1712
+  _globals['_PROBERESPONSE']._serialized_start=1714
+  _globals['_PROBERESPONSE']._serialized_end=1783
+  _globals['_AWAITREVISIONREQUEST']._serialized_start=1785
+  _globals['_AWAITREVISIONREQUEST']._serialized_end=1849
+  _globals['_AWAITREVISIONRESPONSE']._serialized_start=1851
+  _globals['_AWAITREVISIONRESPONSE']._serialized_end=1892
+  _globals['_EXECUTORSERVICE']._serialized_start=1895
+  _globals['_EXECUTORSERVICE']._serialized_end=2793
 # @@protoc_insertion_point(module_scope)

@@ -70,6 +70,16 @@ class ExecutorServiceStub:
                 request_serializer=agent__reach_dot_v1_dot_executor__pb2.ResolveRequest.SerializeToString,
                 response_deserializer=agent__reach_dot_v1_dot_executor__pb2.ResolveResponse.FromString,
                 _registered_method=True)
+        self.ListEvents = channel.unary_unary(
+                '/agent_reach.v1.ExecutorService/ListEvents',
+                request_serializer=agent__reach_dot_v1_dot_executor__pb2.ListEventsRequest.SerializeToString,
+                response_deserializer=agent__reach_dot_v1_dot_executor__pb2.ListEventsResponse.FromString,
+                _registered_method=True)
+        self.GetStats = channel.unary_unary(
+                '/agent_reach.v1.ExecutorService/GetStats',
+                request_serializer=agent__reach_dot_v1_dot_executor__pb2.GetStatsRequest.SerializeToString,
+                response_deserializer=agent__reach_dot_v1_dot_executor__pb2.GetStatsResponse.FromString,
+                _registered_method=True)
         self.Probe = channel.unary_unary(
                 '/agent_reach.v1.ExecutorService/Probe',
                 request_serializer=agent__reach_dot_v1_dot_executor__pb2.ProbeRequest.SerializeToString,
@@ -136,6 +146,20 @@ class ExecutorServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListEvents(self, request, context):
+        """Returns the audit log, newest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetStats(self, request, context):
+        """Counts events and their cost, by capability and reason.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Probe(self, request, context):
         """Checks one entrypoint for the prober, by the path and the credentials of a real call.
         """
@@ -187,6 +211,16 @@ def add_ExecutorServiceServicer_to_server(servicer, server):
                     servicer.Resolve,
                     request_deserializer=agent__reach_dot_v1_dot_executor__pb2.ResolveRequest.FromString,
                     response_serializer=agent__reach_dot_v1_dot_executor__pb2.ResolveResponse.SerializeToString,
+            ),
+            'ListEvents': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListEvents,
+                    request_deserializer=agent__reach_dot_v1_dot_executor__pb2.ListEventsRequest.FromString,
+                    response_serializer=agent__reach_dot_v1_dot_executor__pb2.ListEventsResponse.SerializeToString,
+            ),
+            'GetStats': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetStats,
+                    request_deserializer=agent__reach_dot_v1_dot_executor__pb2.GetStatsRequest.FromString,
+                    response_serializer=agent__reach_dot_v1_dot_executor__pb2.GetStatsResponse.SerializeToString,
             ),
             'Probe': grpc.unary_unary_rpc_method_handler(
                     servicer.Probe,
@@ -389,6 +423,60 @@ class ExecutorService:
             '/agent_reach.v1.ExecutorService/Resolve',
             agent__reach_dot_v1_dot_executor__pb2.ResolveRequest.SerializeToString,
             agent__reach_dot_v1_dot_executor__pb2.ResolveResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListEvents(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/agent_reach.v1.ExecutorService/ListEvents',
+            agent__reach_dot_v1_dot_executor__pb2.ListEventsRequest.SerializeToString,
+            agent__reach_dot_v1_dot_executor__pb2.ListEventsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetStats(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/agent_reach.v1.ExecutorService/GetStats',
+            agent__reach_dot_v1_dot_executor__pb2.GetStatsRequest.SerializeToString,
+            agent__reach_dot_v1_dot_executor__pb2.GetStatsResponse.FromString,
             options,
             channel_credentials,
             insecure,

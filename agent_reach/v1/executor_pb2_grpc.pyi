@@ -49,6 +49,10 @@ class ExecutorServiceStub:
     """Approves or denies a parked call. Its own caller cannot approve it."""
     Resolve: _grpc.UnaryUnaryMultiCallable[_executor_pb2.ResolveRequest, _executor_pb2.ResolveResponse]
     """Records what a person found out about an UNKNOWN write."""
+    ListEvents: _grpc.UnaryUnaryMultiCallable[_executor_pb2.ListEventsRequest, _executor_pb2.ListEventsResponse]
+    """Returns the audit log, newest first."""
+    GetStats: _grpc.UnaryUnaryMultiCallable[_executor_pb2.GetStatsRequest, _executor_pb2.GetStatsResponse]
+    """Counts events and their cost, by capability and reason."""
     Probe: _grpc.UnaryUnaryMultiCallable[_executor_pb2.ProbeRequest, _executor_pb2.ProbeResponse]
     """Checks one entrypoint for the prober, by the path and the credentials of a real call."""
     AwaitRevision: _grpc.UnaryUnaryMultiCallable[_executor_pb2.AwaitRevisionRequest, _executor_pb2.AwaitRevisionResponse]
@@ -75,6 +79,10 @@ class ExecutorServiceAsyncStub(ExecutorServiceStub):
     """Approves or denies a parked call. Its own caller cannot approve it."""
     Resolve: _aio.UnaryUnaryMultiCallable[_executor_pb2.ResolveRequest, _executor_pb2.ResolveResponse]  # type: ignore[assignment]
     """Records what a person found out about an UNKNOWN write."""
+    ListEvents: _aio.UnaryUnaryMultiCallable[_executor_pb2.ListEventsRequest, _executor_pb2.ListEventsResponse]  # type: ignore[assignment]
+    """Returns the audit log, newest first."""
+    GetStats: _aio.UnaryUnaryMultiCallable[_executor_pb2.GetStatsRequest, _executor_pb2.GetStatsResponse]  # type: ignore[assignment]
+    """Counts events and their cost, by capability and reason."""
     Probe: _aio.UnaryUnaryMultiCallable[_executor_pb2.ProbeRequest, _executor_pb2.ProbeResponse]  # type: ignore[assignment]
     """Checks one entrypoint for the prober, by the path and the credentials of a real call."""
     AwaitRevision: _aio.UnaryUnaryMultiCallable[_executor_pb2.AwaitRevisionRequest, _executor_pb2.AwaitRevisionResponse]  # type: ignore[assignment]
@@ -140,6 +148,22 @@ class ExecutorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_executor_pb2.ResolveResponse, _abc.Awaitable[_executor_pb2.ResolveResponse]]:
         """Records what a person found out about an UNKNOWN write."""
+
+    @_abc_1.abstractmethod
+    def ListEvents(
+        self,
+        request: _executor_pb2.ListEventsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_executor_pb2.ListEventsResponse, _abc.Awaitable[_executor_pb2.ListEventsResponse]]:
+        """Returns the audit log, newest first."""
+
+    @_abc_1.abstractmethod
+    def GetStats(
+        self,
+        request: _executor_pb2.GetStatsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_executor_pb2.GetStatsResponse, _abc.Awaitable[_executor_pb2.GetStatsResponse]]:
+        """Counts events and their cost, by capability and reason."""
 
     @_abc_1.abstractmethod
     def Probe(

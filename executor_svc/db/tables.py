@@ -75,5 +75,6 @@ events = Table(
     Column("cost", Double, nullable=False),
     Column("detail", Text, nullable=False),
     Index("events_by_time", "time"),
+    Index("events_by_call", "call_id"),
     Index("events_by_trace", "trace_id"),
 )

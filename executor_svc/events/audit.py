@@ -1,37 +1,148 @@
-"""A finished call as events. Free of I/O."""
+"""A finished call as events. Free of I/O, and on the path of every call."""
 
+import re
 from time import monotonic, time
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from agent_reach import jsontext
 from agent_reach.results import Result
 from executor_svc.call import Call
+from executor_svc.delivery.masking import MASK
+from executor_svc.events.drift import DriftFilter
 from executor_svc.events.event import Event
-from reach_core.catalog.card import Card
+from executor_svc.events.redaction import Redactor, cut
+from executor_svc.events.sensitive import declared_by
+from reach_core.catalog.card import Card, Endpoint
+
+_ANSWER_ROOM = 400
+_FAULT_ROOM = 1500
+_MOST_ATTEMPTS = 32
+_MOST_WARNINGS = 10
+_LONGEST_INTENT = 1000
+_LONGEST_NAME = 200
+# A value that the card fixes may be a key. One that is a `{placeholder}` is not.
+_FIXED_VALUE = re.compile(r"=(?!\{[^{}]*\}(?:&|$))[^&]*")
+
+
+class _Profile:
+    """What is worked out once for a card, and forgotten with it."""
+
+    def __init__(self, card: Card) -> None:
+        self.sensitive = declared_by(card)
+        self.addresses = [_address(endpoint) for endpoint in card.endpoints]
+        self.drift = DriftFilter()
+
+
+_profiles: WeakKeyDictionary[Card, _Profile] = WeakKeyDictionary()
 
 
 def shown_arguments(card: Card | None, arguments: dict[str, Any] | None) -> Any:
-    return sorted(arguments or ())
+    return _shown(card, _redactor(_profile(card) if card else None, arguments))
 
 
 def events_of(call: Call, result: Result) -> list[Event]:
-    caller = call.caller
-    detail = {"arguments": shown_arguments(call.card, call.arguments)}
-    return [
-        Event(
-            time(),
-            caller.workspace,
-            call.env,
-            "call",
-            call.id,
-            call.trace_id,
-            caller.principal,
-            caller.end_user,
-            call.card.name if call.card else "",
-            result.outcome.value,
-            str(result.error.reason) if result.error else "",
-            (monotonic() - call.started) * 1000,
-            call.cost,
-            jsontext.encode(detail).decode(),
-        )
-    ]
+    caller, invocation, card = call.caller, call.invocation, call.card
+    profile = _profile(card) if card else None
+    redactor = _redactor(profile, call.arguments)
+    error = result.error
+    detail = {"name": cut(invocation.name, _LONGEST_NAME), "arguments": _shown(card, redactor)}
+    if error or result.warnings or len(call.attempts) > 1:
+        redactor.search()
+    if version := result.version or call.version:
+        detail["version"] = version
+    if invocation.intent:
+        detail["intent"] = redactor.callers_text(invocation.intent, _LONGEST_INTENT)
+    if caller.key_id:
+        detail["key_id"] = caller.key_id
+    if caller.session:
+        detail["session"] = cut(caller.session, _LONGEST_NAME)
+    if caller.chain:
+        detail["chain"] = caller.chain
+    if invocation.env and not call.env:
+        detail["asked_env"] = cut(invocation.env, _LONGEST_NAME)
+    if error:
+        detail["message"] = redactor.message(error.message)
+    if result.cached:
+        detail["cached"] = True
+    if result.replayed:
+        detail["replayed"] = True
+    if result.waiting_for:
+        detail["waiting_for"] = result.waiting_for
+    if result.note and not result.ok:
+        detail["note"] = redactor.message(result.note)
+    if result.warnings:
+        detail["warnings"] = [redactor.message(each) for each in result.warnings[:_MOST_WARNINGS]]
+    if call.attempts:
+        detail["attempts"] = _attempts(call, profile, redactor)
+    end_user, now = caller.end_user, monotonic()
+    event = Event(
+        time(),
+        caller.workspace,
+        call.env,
+        "call",
+        result.call_id or call.id,
+        call.trace_id,
+        caller.principal,
+        # PostgreSQL takes no NUL in text. In `detail`, JSON spells it out.
+        end_user and cut(end_user, _LONGEST_INTENT).replace("\0", "\ufffd"),
+        card.name if card else "",
+        str(result.outcome),
+        str(error.reason) if error else "",
+        (now - call.started) * 1000,
+        call.cost,
+        jsontext.encode(detail).decode(),
+    )
+    events = [event]
+    if result.warnings and profile and call.attempts:
+        for finding in profile.drift.news(caller.workspace, result.warnings, now):
+            text = jsontext.encode({"version": version, "message": redactor.message(finding)})
+            events.append(
+                event._replace(kind="drift", duration_ms=0.0, cost=0.0, detail=text.decode())
+            )
+    return events
+
+
+def _attempts(call: Call, profile: _Profile | None, redactor: Redactor) -> list[dict[str, Any]]:
+    shown = []
+    for attempt, (target, answer) in zip(call.attempts, call.exchanges, strict=True):
+        own = profile if profile and target.card is call.card else _profile(target.card)
+        fields: dict[str, Any] = {
+            "entrypoint": attempt.entrypoint,
+            "address": own.addresses[target.endpoint.position],
+            "delivery": attempt.delivery,
+            "status": attempt.status,
+            "duration_ms": attempt.duration_ms,
+        }
+        if attempt.reason:
+            fields["reason"], fields["message"] = attempt.reason, redactor.message(attempt.message)
+        if answer.data is not None:
+            room = _FAULT_ROOM if attempt.reason else _ANSWER_ROOM
+            fields["body"] = redactor.body(answer.data, room)
+        shown.append(fields)
+    return shown[-_MOST_ATTEMPTS:]
+
+
+def _profile(card: Card) -> _Profile:
+    try:
+        return _profiles[card]
+    except KeyError:
+        return _profiles.setdefault(card, _Profile(card))
+
+
+def _redactor(profile: _Profile | None, arguments: dict[str, Any] | None) -> Redactor:
+    return Redactor(profile.sensitive if profile else frozenset(), arguments)
+
+
+def _shown(card: Card | None, redactor: Redactor) -> Any:
+    if card is None and redactor.arguments:
+        # The card that was meant might have called any of them sensitive.
+        return dict.fromkeys(redactor.arguments, MASK)
+    return redactor.arguments
+
+
+def _address(endpoint: Endpoint) -> str:
+    if (http := endpoint.spec.http) is None:
+        return endpoint.origins[0]
+    place, mark, query = http.url.strip().partition("?")
+    return cut(f"{endpoint.method} {place}{mark}{_FIXED_VALUE.sub(f'={MASK}', query)}", 500)

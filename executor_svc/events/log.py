@@ -2,29 +2,97 @@
 
 import asyncio
 from contextlib import suppress
+from functools import partial
+
+import structlog
 
 from agent_reach.results import Result
 from executor_svc.call import Call
 from executor_svc.db.database import Database, StoreUnavailable
+from executor_svc.events import queries
 from executor_svc.events.audit import events_of
 from executor_svc.events.event import Event, insert_events
 
+log = structlog.get_logger()
+
+KEPT_FOR = 30 * 86400.0
+MAX_PENDING_BYTES = 48 * 1024 * 1024
+_ROW_BYTES = 450  # a row in memory, its detail aside
+_FLUSH_INTERVAL = 0.2
+_OUTAGE_INTERVAL = 2.0
+_FORGET_INTERVAL = 60.0
+# The ledger shares the writer thread, and gets its turn between two of these.
+_ROWS_AT_ONCE = 512
+
 
 class EventLog:
-    def __init__(self, database: Database) -> None:
+    """While the database is away, events wait here. Past `capacity`, new ones are dropped."""
+
+    def __init__(self, database: Database, capacity: int = MAX_PENDING_BYTES) -> None:
+        self.dropped = 0
         self._database = database
+        self._room = capacity
         self._pending: list[Event] = []
+        self._reported = 0
+        self._failing = False
+        self._writing: asyncio.Task[None] | None = None
 
     def record(self, call: Call, result: Result) -> None:
-        self._pending += events_of(call, result)
+        for event in events_of(call, result):
+            self.append(event)
+
+    def append(self, event: Event) -> None:
+        if self._room > 0:
+            self._room -= _ROW_BYTES + len(event.detail)
+            self._pending.append(event)
+        else:
+            self.dropped += 1
 
     async def run(self) -> None:
-        while True:
-            await asyncio.sleep(0.2)
-            await self.flush()
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._keep_forgetting())
+            while True:
+                await asyncio.sleep(_OUTAGE_INTERVAL if self._failing else _FLUSH_INTERVAL)
+                await self.flush()
 
     async def flush(self) -> None:
-        events, self._pending = self._pending, []
-        if events:
+        """Write all that was recorded before now, or keep it if the database is away."""
+        # Shielded, because a query that is cancelled must neither lose nor repeat a batch.
+        if self._writing and not self._writing.done():
+            await asyncio.shield(self._writing)
+        if self._pending:
+            if self._writing is None or self._writing.done():
+                self._writing = asyncio.create_task(self._write_pending())
+            await asyncio.shield(self._writing)
+
+    async def forget_old(self) -> None:
+        step = partial(queries.forget, await self._database.now() - KEPT_FOR, _ROWS_AT_ONCE)
+        deleted = _ROWS_AT_ONCE
+        while deleted == _ROWS_AT_ONCE:
+            await asyncio.sleep(0.01)  # a backlog must not keep the writer busy
+            deleted = await self._database.write(step)
+
+    async def _keep_forgetting(self) -> None:
+        while True:
+            await asyncio.sleep(_FORGET_INTERVAL)
             with suppress(StoreUnavailable):
-                await self._database.write(lambda connection: insert_events(connection, events))
+                await self.forget_old()
+
+    async def _write_pending(self) -> None:
+        try:
+            for _ in range(0, len(self._pending), _ROWS_AT_ONCE):
+                batch = self._pending[:_ROWS_AT_ONCE]
+                await self._database.write(partial(insert_events, events=batch))
+                del self._pending[: len(batch)]
+                self._room += _ROW_BYTES * len(batch) + sum([len(each.detail) for each in batch])
+        except StoreUnavailable as error:
+            if not self._failing:
+                log.warning("audit events are waiting in memory", cause=error.message)
+            self._failing = True
+        else:
+            if self._failing:
+                log.info("audit events are being written again")
+            self._failing = False
+        if self.dropped > self._reported:
+            log.error("audit events were dropped", count=self.dropped - self._reported)
+            self._reported = self.dropped

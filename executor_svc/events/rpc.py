@@ -1,11 +1,25 @@
 """The executor's RPCs on the event log."""
 
+from agent_reach.v1 import executor_pb2 as pb
 from executor_svc.events.service import EventService
+from reach_core.access.caller import Caller
 from reach_core.access.gate import Gate
-from reach_core.serving.handlers import Servicer
+from reach_core.serving.handlers import Context, Servicer, unary
 
 
 class EventRpc(Servicer):
     def __init__(self, gate: Gate, events: EventService) -> None:
         super().__init__(gate)
         self._events = events
+
+    @unary
+    async def ListEvents(
+        self, caller: Caller, request: pb.ListEventsRequest, _: Context
+    ) -> pb.ListEventsResponse:
+        return await self._events.list_events(caller, request)
+
+    @unary
+    async def GetStats(
+        self, caller: Caller, request: pb.GetStatsRequest, _: Context
+    ) -> pb.GetStatsResponse:
+        return await self._events.get_stats(caller, request)

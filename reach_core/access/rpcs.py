@@ -35,6 +35,8 @@ RPC_ROLES: dict[str, frozenset[Role]] = {
     "ListCalls": AGENTS | APPROVERS,
     "Approve": AGENTS | APPROVERS,  # an agent can only deny its own call
     "Resolve": OPERATORS,
+    "ListEvents": OPERATORS,
+    "GetStats": OPERATORS,
     "Probe": SERVICES,
     "AwaitRevision": ANYONE,
     # Prober

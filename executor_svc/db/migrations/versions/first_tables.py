@@ -80,6 +80,7 @@ def upgrade() -> None:
         sa.Column("detail", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
+    op.create_index("events_by_call", "events", ["call_id"], unique=False)
     op.create_index("events_by_time", "events", ["time"], unique=False)
     op.create_index("events_by_trace", "events", ["trace_id"], unique=False)
     op.create_table(

@@ -1,0 +1,30 @@
+"""Which drift is news. Free of I/O."""
+
+import re
+from collections.abc import Iterable
+
+QUIET_FOR = 600.0
+_MOST_FINDINGS = 100
+_PREFIX = "drift:"
+_POSITION = re.compile(r"/\d+(?=[/ ])")
+
+
+class DriftFilter:
+    """For one card: each finding once in a while, however many calls show it."""
+
+    def __init__(self) -> None:
+        self._told: dict[tuple[str, str], float] = {}
+
+    def news(self, workspace: str, warnings: Iterable[str], now: float) -> list[str]:
+        found = []
+        for warning in warnings:
+            if not warning.startswith(_PREFIX):
+                continue
+            finding = _POSITION.sub("/*", warning.removeprefix(_PREFIX).strip())
+            # The oldest come first, so this stops at the first that still holds.
+            while self._told and self._told[oldest := next(iter(self._told))] <= now - QUIET_FOR:
+                del self._told[oldest]
+            if (workspace, finding) not in self._told and len(self._told) < _MOST_FINDINGS:
+                self._told[workspace, finding] = now
+                found.append(finding)
+        return found

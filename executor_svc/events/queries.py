@@ -1,0 +1,120 @@
+"""Reading the event log, and forgetting what is old."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, delete, false, func, or_, select
+
+from agent_reach.errors import ReachError, Reason, shorten
+from agent_reach.results import Outcome
+from agent_reach.v1.event_pb2 import EventFilter
+from executor_svc.db.tables import events
+from reach_core.access.caller import Caller
+
+KINDS = ("call", "drift", "approval", "resolution")
+_LONGEST_FILTER = 1000
+_is_id = re.compile(r"[0-9a-f]{24}|[0-9a-f]{32}").fullmatch
+
+Conditions = Sequence[ColumnElement[bool]]
+c = events.c
+
+
+def conditions_of(caller: Caller, asked: EventFilter) -> list[ColumnElement[bool]]:
+    """What was asked, within what the caller may see. Raises `ReachError` for a bad filter."""
+    exact = {
+        "kind": _one_of("A kind", asked.kind.lower(), KINDS),
+        "outcome": _one_of("An outcome", asked.outcome.upper(), tuple(Outcome)),
+        "reason": asked.reason.upper(),
+        "principal": asked.principal,
+        "end_user": asked.end_user,
+        "env": asked.env,
+    }
+    texts = [*exact.values(), asked.capability]
+    if any("\0" in text or len(text) > _LONGEST_FILTER for text in texts):
+        raise _bad(f"A filter has at most {_LONGEST_FILTER:,} characters, and no NUL.")
+    if asked.env and not caller.reaches(asked.env):
+        raise ReachError(
+            Reason.PERMISSION_DENIED,
+            f"{caller.principal!r} has no access to the environment {shorten(asked.env, 60)!r}.",
+        )
+    found = [c.workspace == caller.workspace]
+    found += [c[name] == value for name, value in exact.items() if value]
+    if caller.env:
+        found.append(c.env == caller.env)
+    if not caller.envs.everything:
+        found.append(or_(false(), *map(_env_matches, caller.envs.texts)))
+    if asked.capability:
+        found.append(_matches(c.capability, asked.capability))
+    if asked.failed:
+        found.append(c.outcome.in_([Outcome.FAILED.value, Outcome.UNKNOWN.value]))
+    if asked.HasField("since"):
+        found.append(c.time >= asked.since.seconds + asked.since.nanos / 1e9)
+    if asked.HasField("until"):
+        found.append(c.time < asked.until.seconds + asked.until.nanos / 1e9)
+    if wanted := asked.id.lower():
+        if not _is_id(wanted):
+            raise _bad(
+                f"{shorten(asked.id, 60)!r} is neither a call id (24 hex digits) "
+                "nor a trace id (32)."
+            )
+        found.append((c.call_id if len(wanted) == 24 else c.trace_id) == wanted)
+    return found
+
+
+def before(time: float, row_id: int) -> Conditions:
+    return [c.time <= time, or_(c.time < time, c.id < row_id)]
+
+
+def find(conditions: Conditions, limit: int, connection: Connection) -> Sequence[Any]:
+    """Newest first."""
+    query = select(events).where(*conditions).order_by(c.time.desc(), c.id.desc()).limit(limit)
+    return connection.execute(query).all()
+
+
+def groups(conditions: Conditions, limit: int, connection: Connection) -> Sequence[Any]:
+    """Largest first. Each also has the totals of all groups."""
+    size, cost = func.count(), func.sum(c.cost)
+    query = select(
+        c.capability,
+        c.reason,
+        size.label("size"),
+        cost.label("cost"),
+        func.avg(c.duration_ms).label("mean_ms"),
+        func.max(c.time).label("last_time"),
+        func.max(c.call_id).label("last_call_id"),
+        func.sum(size).over().label("total_size"),
+        func.sum(cost).over().label("total_cost"),
+    )
+    query = query.where(*conditions).group_by(c.capability, c.reason)
+    return connection.execute(
+        query.order_by(size.desc(), c.capability, c.reason).limit(limit)
+    ).all()
+
+
+def forget(older_than: float, limit: int, connection: Connection) -> int:
+    old = select(c.id).where(c.time < older_than).order_by(c.time).limit(limit)
+    return connection.execute(delete(events).where(c.id.in_(old))).rowcount
+
+
+def _matches(column: ColumnElement[str], pattern: str) -> ColumnElement[bool]:
+    if "*" not in pattern:
+        return column == pattern
+    return column.like(re.sub(r"([%_/])", r"/\1", pattern).replace("*", "%"), escape="/")
+
+
+def _env_matches(pattern: str) -> ColumnElement[bool]:
+    """This one grants access, so it cannot use LIKE, which ignores letter case on SQLite."""
+    if "*" not in pattern:
+        return c.env == pattern
+    return c.env.regexp_match(f"^{'.*'.join(map(re.escape, pattern.split('*')))}$")
+
+
+def _one_of(what: str, value: str, known: Sequence[str]) -> str:
+    if value and value not in known:
+        raise _bad(f"{what} is one of {', '.join(known)}.")
+    return value
+
+
+def _bad(message: str) -> ReachError:
+    return ReachError(Reason.INVALID_REQUEST, message)

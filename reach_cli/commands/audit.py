@@ -1,0 +1,306 @@
+"""`audit` and `trace`."""
+
+import csv
+import io
+import time
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from enum import StrEnum
+from typing import Annotated, Any
+
+import typer
+
+from agent_reach import jsontext
+from agent_reach.connection import Connection, finish
+from agent_reach.durations import parse_duration, roughly
+from agent_reach.errors import ReachError, Reason, shorten
+from agent_reach.messages import to_plain
+from agent_reach.v1 import event_pb2
+from agent_reach.v1 import executor_pb2 as pb
+from reach_cli.options import Json
+from reach_cli.output import Styled, inert, json_text, print_json, print_table, say, state
+from reach_cli.remote import connected
+
+app = typer.Typer()
+
+Event = dict[str, Any]
+
+_DEFAULT_LIMIT = 50
+_PAGE_SIZE = 1000
+_LONGEST_TRACE = 1000
+_BAR = 24
+_FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
+_WHEN = "An age such as 15m, or a time such as 2027-01-02T08:00Z."
+
+
+class Format(StrEnum):
+    CSV = "csv"
+    JSONL = "jsonl"
+
+
+def _option(metavar: str, about: str) -> Any:
+    return typer.Option(metavar=metavar, help=about, show_default=False)
+
+
+@app.command()
+def audit(
+    since: Annotated[str, _option("WHEN", _WHEN)] = "",
+    until: Annotated[str, _option("WHEN", _WHEN)] = "",
+    kind: Annotated[str, _option("WORD", "call, drift, approval or resolution.")] = "",
+    capability: Annotated[str, _option("NAME", "A name, or a pattern such as 'order.*'.")] = "",
+    principal: Annotated[str, _option("NAME", "Who called.")] = "",
+    end_user: Annotated[str, _option("NAME", "For whom.")] = "",
+    env: Annotated[str, _option("NAME", "Default: all that you can reach.")] = "",
+    outcome: Annotated[str, _option("WORD", "OK, FAILED, UNKNOWN or PENDING.")] = "",
+    reason: Annotated[str, _option("WORD", "Such as TIMEOUT.")] = "",
+    id_: Annotated[str, typer.Option("--id", metavar="ID", help="A call id or a trace id.")] = "",
+    failed: Annotated[
+        bool, typer.Option("--failed", help="Only FAILED and UNKNOWN calls, grouped.")
+    ] = False,
+    group: Annotated[
+        bool | None,
+        typer.Option("--group/--list", help="Count by capability and reason, or list each event."),
+    ] = None,
+    limit: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Default: 50 events, or all for an export."),
+    ] = None,
+    export: Annotated[Format | None, typer.Option(help="Write every event to stdout.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Show who called what, and how it ended, newest first."""
+    if export and (as_json or group):
+        raise typer.BadParameter("it goes with neither --json nor --group", param_hint="--export")
+    asked = event_pb2.EventFilter(
+        kind=kind,
+        capability=capability,
+        principal=principal,
+        end_user=end_user,
+        env=env,
+        outcome=outcome,
+        reason=reason,
+        failed=failed,
+        id=id_,
+    )
+    for name, text in (("since", since), ("until", until)):
+        if text:
+            getattr(asked, name).FromMicroseconds(round(_moment(name, text) * 1e6))
+    with connected() as client:
+        if export:
+            _export(_events(client.connection, asked, limit), export)
+        elif failed if group is None else group:
+            _show_groups(client.connection, asked, limit, as_json)
+        else:
+            limit = limit or _DEFAULT_LIMIT
+            _show_events(list(_events(client.connection, asked, limit + 1)), limit, as_json)
+
+
+@app.command()
+def trace(
+    id_: Annotated[str, typer.Argument(metavar="ID", help="A call id or a trace id.")],
+    as_json: Json = False,
+) -> None:
+    """Draw a call, or the calls of a trace: attempts, approval and resolution."""
+    with connected() as client:
+        asked = event_pb2.EventFilter(id=id_)
+        events = list(_events(client.connection, asked, _LONGEST_TRACE + 1)) if id_ else []
+    if not events:
+        raise ReachError(
+            Reason.NOT_FOUND,
+            f"There is no call or trace {id_!r} in your environments. Events are kept for 30 days.",
+        )
+    more, events = len(events) > _LONGEST_TRACE, sorted(events[:_LONGEST_TRACE], key=_start)
+    if as_json:
+        print_json({"events": events, "more": more})
+        return
+    begin = _start(events[0])
+    span = max(_start(each) + each["duration_ms"] for each in events) - begin
+    calls: dict[str, list[Event]] = {}
+    for event in events:
+        calls.setdefault(event["call_id"], []).append(event)
+    for steps in calls.values():
+        _draw_heading(steps[0])
+        for event in steps:
+            _draw(event, _start(event) - begin, span)
+    if more:
+        say(f"These are the last {_LONGEST_TRACE:,} events. `reach audit --id` has them all.")
+
+
+def _moment(option: str, text: str) -> float:
+    try:
+        return time.time() - parse_duration(text)
+    except ValueError:
+        try:
+            return datetime.fromisoformat(text).timestamp()
+        except (ValueError, OverflowError):
+            message = f"{shorten(text, 40)!r} is not a time. {_WHEN}"
+            raise typer.BadParameter(message, param_hint=f"--{option}") from None
+
+
+def _events(
+    connection: Connection, asked: event_pb2.EventFilter, limit: int | None
+) -> Iterator[Event]:
+    request, sent = pb.ListEventsRequest(filter=asked), 0
+    while True:
+        request.page_size = min(limit - sent, _PAGE_SIZE) if limit else _PAGE_SIZE
+        page = finish(connection.call(request, pb.ListEventsResponse))
+        for event in page.events:
+            yield to_plain(event) | {"detail": jsontext.decode(event.detail)}
+        sent += len(page.events)
+        request.page_token = page.next_page_token
+        if not page.next_page_token or sent == limit:
+            return
+
+
+def _export(events: Iterable[Event], form: Format) -> None:
+    heading = [field.name for field in event_pb2.Event.DESCRIPTOR.fields]
+    for event in events:
+        if form is Format.JSONL:
+            print_json(event, one_line=True)
+            continue
+        if heading:  # not before the first answer, so that a refusal leaves the file empty
+            _print_csv(heading)
+            heading = []
+        _print_csv((event | {"detail": json_text(event["detail"])}).values())
+    if heading and form is Format.CSV:
+        _print_csv(heading)
+
+
+def _print_csv(values: Iterable[Any]) -> None:
+    line = io.StringIO()
+    csv.writer(line, quoting=csv.QUOTE_NONNUMERIC).writerow(map(_cell, values))
+    typer.echo(line.getvalue().encode(), nl=False)
+
+
+def _cell(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    text = inert(value)
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
+
+
+def _show_groups(
+    connection: Connection, asked: event_pb2.EventFilter, limit: int | None, as_json: bool
+) -> None:
+    stats = to_plain(finish(connection.call(pb.GetStatsRequest(filter=asked), pb.GetStatsResponse)))
+    stats["groups"] = stats["groups"][:limit]
+    if as_json:
+        print_json(stats)
+    elif not stats["groups"]:
+        say("No event matches.")
+    else:
+        rows = (
+            [
+                each["capability"] or Styled("(unknown)", "dim"),
+                each["reason"] or "-",
+                f"{each['count']:,}",
+                f"{each['cost']:,.10g}",
+                _local(each["last_time"]),
+                each["last_call_id"],
+            ]
+            for each in stats["groups"]
+        )
+        print_table(["CAPABILITY", "REASON", "COUNT", "COST", "LAST", "LAST CALL"], rows)
+        say(Styled(f"{stats['count']:,} in all. `reach trace ID` draws a call.", "dim"))
+
+
+def _show_events(events: list[Event], limit: int, as_json: bool) -> None:
+    more, events = len(events) > limit, events[:limit]
+    if as_json:
+        print_json({"events": events, "more": more})
+    elif not events:
+        say("No event matches.")
+    else:
+        rows = (
+            [
+                _local(each["time"]),
+                each["call_id"],
+                _who(each),
+                shorten(_name(each), 60),
+                state(each["outcome"]) if each["kind"] == "call" else each["kind"],
+                f"{_took(each['duration_ms'])} {_remark(each)}".strip(),
+            ]
+            for each in events
+        )
+        print_table(["TIME", "CALL", "WHO", "CAPABILITY", "OUTCOME", "DETAIL"], rows)
+        if more:
+            say(Styled("There are more: raise --limit, or use --export.", "dim"), err=True)
+
+
+def _draw_heading(event: Event) -> None:
+    detail = event["detail"]
+    title = f"{_name(event)} {detail.get('version', '')}".strip()
+    place = f" in {event['env']}" if event["env"] else ""
+    say(Styled(_line(title), "bold"), _line(f"{place}, by {_who(event)}, {_local(event['time'])}"))
+    say(Styled(f"  call {event['call_id']}  trace {event['trace_id']}", "dim"))
+    if detail.get("intent"):
+        say(f"  intent: {_line(detail['intent'])}")
+    if detail.get("arguments"):
+        say(f"  arguments: {json_text(detail['arguments'])}")
+
+
+def _draw(event: Event, start: float, span: float) -> None:
+    detail, took = event["detail"], event["duration_ms"]
+    verdict = state(event["outcome"]) if event["kind"] == "call" else ""
+    say(_row(event["kind"], start, took, span), verdict, f" {_line(_remark(event))}".rstrip())
+    attempts = detail.get("attempts", ())
+    # Only their lengths are known, so the time around them is shared out evenly.
+    gap = max(took - sum(each["duration_ms"] for each in attempts), 0) / (len(attempts) + 1)
+    for each in attempts:
+        start += gap
+        ending = f"{each['status'] or each['delivery']} {each.get('reason', '')}".strip()
+        row = _row(f"  {each['entrypoint']}", start, each["duration_ms"], span)
+        say(row, Styled(ending, "red" if "reason" in each else "green"), f" {each['address']}")
+        if said := json_text(each["body"]) if "body" in each else each.get("message"):
+            say(Styled(f"      {shorten(_line(said), 160)}", "dim"))
+        start += each["duration_ms"]
+    notes = [detail["message"]] if event["reason"] and "message" in detail else []
+    for note in [*notes, *detail.get("warnings", ())]:
+        say(f"    {_line(note)}")
+
+
+def _row(label: str, start: float, took: float, span: float) -> str:
+    scale = _BAR / (span or 1)
+    bar = " " * min(int(start * scale), _BAR - 1) + "█" * max(round(took * scale), 1)
+    return f"  {shorten(label, 14):<14} |{bar[:_BAR]:<{_BAR}}| {_took(took):>7} "
+
+
+def _remark(event: Event) -> str:
+    detail = event["detail"]
+    if event["kind"] == "drift":
+        return str(detail.get("message", ""))
+    if "by" in detail:
+        decided = "approved" if detail.get("approved") else "denied"
+        found = "found applied" if event["outcome"] == "OK" else "found not applied"
+        what = decided if event["kind"] == "approval" else found
+        return f"{what} by {detail['by']}" + (f": {detail['note']}" if detail.get("note") else "")
+    words = [event["reason"], *(flag for flag in ("cached", "replayed") if detail.get(flag))]
+    if "waiting_for" in detail:
+        words.append(f"waits for {detail['waiting_for']}")
+    return " ".join(filter(None, words))
+
+
+def _name(event: Event) -> str:
+    return str(event["capability"] or event["detail"].get("name", ""))
+
+
+def _who(event: Event) -> str:
+    return " for ".join(filter(None, (event["principal"], event["end_user"])))
+
+
+def _line(text: str) -> str:
+    """A caller's line break must not pass for a line of ours."""
+    return text.replace("\n", " ")
+
+
+def _took(milliseconds: float) -> str:
+    return roughly(milliseconds / 1000) if milliseconds else ""
+
+
+def _start(event: Event) -> float:
+    """In milliseconds."""
+    return datetime.fromisoformat(event["time"]).timestamp() * 1000 - float(event["duration_ms"])
+
+
+def _local(moment: str) -> str:
+    return datetime.fromisoformat(moment).astimezone().strftime("%m-%d %H:%M:%S")
