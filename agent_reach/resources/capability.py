@@ -16,6 +16,7 @@ from agent_reach.resources.base import (
     exactly_one,
     matching,
 )
+from agent_reach.resources.conversion import Conversion, FieldPath
 from agent_reach.resources.http import Http
 from agent_reach.v1 import capability_pb2
 
@@ -26,6 +27,10 @@ Version = Annotated[
 Sentence = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=8000)]
 Rate = Annotated[str, matching(r"[1-9]\d{0,11}/[smhd]", "write it like 60/m; also s, h and d")]
 Wait = Annotated[Seconds, Field(le=600)]
+
+DEFAULT_RESULT_BYTES = 1536 * 1024
+# With the rest of a result, this fits the 4 MiB that gRPC clients accept by default.
+MAX_RESULT_BYTES = 3 * 1024 * 1024
 
 TRANSPORTS = ("http",)
 
@@ -73,6 +78,13 @@ class Freshness(Model):
 class ResultShape(Model):
     select: str = ""
     note: str = ""
+    convert: dict[FieldPath, Conversion] = {}
+    max_bytes: Annotated[int, Field(ge=64, le=MAX_RESULT_BYTES)] = DEFAULT_RESULT_BYTES
+
+
+class Refusal(Model):
+    when: str
+    message: str = ""
 
 
 class BusinessProbe(Model):
@@ -124,6 +136,8 @@ class Capability(Resource):
     rate_limit: Rate | None = None
     burst: Annotated[float, Field(gt=0)] | None = None
     sensitive: list[str] = []
+    normalize: dict[FieldPath, Conversion] = {}
+    refusal: Refusal | None = None
 
     @property
     def major(self) -> int:

@@ -82,6 +82,27 @@ class Capability(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class NormalizeEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Conversion: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Conversion | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NAME_FIELD_NUMBER: _builtins.int
     DISPLAY_NAME_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
@@ -110,6 +131,8 @@ class Capability(_message.Message):
     RATE_LIMIT_FIELD_NUMBER: _builtins.int
     BURST_FIELD_NUMBER: _builtins.int
     SENSITIVE_FIELD_NUMBER: _builtins.int
+    NORMALIZE_FIELD_NUMBER: _builtins.int
+    REFUSAL_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Required. Letters, digits, `_`, `-` and `.`; at most 128 characters."""
     display_name: _builtins.str
@@ -181,6 +204,14 @@ class Capability(_message.Message):
     def sensitive(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Names of fields, at any depth, that the audit log masks besides the usual ones."""
 
+    @_builtins.property
+    def normalize(self) -> _containers.MessageMap[_builtins.str, Global___Conversion]:
+        """Changes to arguments, by dotted path; a path passes through lists. Text is cleaned up before
+        `input_schema` is checked, and units and dates are converted after it.
+        """
+
+    @_builtins.property
+    def refusal(self) -> Global___Refusal: ...
     def __init__(
         self,
         *,
@@ -212,10 +243,12 @@ class Capability(_message.Message):
         rate_limit: _builtins.str = ...,
         burst: _builtins.float | None = ...,
         sensitive: _abc.Iterable[_builtins.str] | None = ...,
+        normalize: _abc.Mapping[_builtins.str, Global___Conversion] | None = ...,
+        refusal: Global___Refusal | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_burst", b"_burst", "_cost", b"_cost", "burst", b"burst", "cache", b"cache", "cost", b"cost", "deadline", b"deadline", "freshness", b"freshness", "latency_sla", b"latency_sla", "probe", b"probe", "result", b"result", "retry", b"retry", "verify", b"verify"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_burst", b"_burst", "_cost", b"_cost", "burst", b"burst", "cache", b"cache", "cost", b"cost", "deadline", b"deadline", "freshness", b"freshness", "latency_sla", b"latency_sla", "probe", b"probe", "refusal", b"refusal", "result", b"result", "retry", b"retry", "verify", b"verify"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_burst", b"_burst", "_cost", b"_cost", "burst", b"burst", "cache", b"cache", "cost", b"cost", "deadline", b"deadline", "description", b"description", "display_name", b"display_name", "effect", b"effect", "entrypoints", b"entrypoints", "env", b"env", "examples", b"examples", "fallback_message", b"fallback_message", "freshness", b"freshness", "input_schema", b"input_schema", "invalidates", b"invalidates", "latency_sla", b"latency_sla", "lock", b"lock", "name", b"name", "not_for", b"not_for", "output_schema", b"output_schema", "owner", b"owner", "probe", b"probe", "rate_limit", b"rate_limit", "require_key", b"require_key", "result", b"result", "retry", b"retry", "sensitive", b"sensitive", "verify", b"verify", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_burst", b"_burst", "_cost", b"_cost", "burst", b"burst", "cache", b"cache", "cost", b"cost", "deadline", b"deadline", "description", b"description", "display_name", b"display_name", "effect", b"effect", "entrypoints", b"entrypoints", "env", b"env", "examples", b"examples", "fallback_message", b"fallback_message", "freshness", b"freshness", "input_schema", b"input_schema", "invalidates", b"invalidates", "latency_sla", b"latency_sla", "lock", b"lock", "name", b"name", "normalize", b"normalize", "not_for", b"not_for", "output_schema", b"output_schema", "owner", b"owner", "probe", b"probe", "rate_limit", b"rate_limit", "refusal", b"refusal", "require_key", b"require_key", "result", b"result", "retry", b"retry", "sensitive", b"sensitive", "verify", b"verify", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__burst: _TypeAlias = _typing.Literal["burst"]  # noqa: Y015
     _WhichOneofArgType__burst: _TypeAlias = _typing.Literal["_burst", b"_burst"]  # noqa: Y015
@@ -492,25 +525,141 @@ class ResultShape(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class ConvertEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Conversion: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Conversion | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     SELECT_FIELD_NUMBER: _builtins.int
     NOTE_FIELD_NUMBER: _builtins.int
+    CONVERT_FIELD_NUMBER: _builtins.int
+    MAX_BYTES_FIELD_NUMBER: _builtins.int
     select: _builtins.str
     """JMESPath over the answer. Default: all of it."""
     note: _builtins.str
     """Returned beside the data, to help a model read it."""
+    max_bytes: _builtins.int
+    """Longer data is cut, with a warning. Default 1.5 MiB; from 64 bytes to 3 MiB."""
+    @_builtins.property
+    def convert(self) -> _containers.MessageMap[_builtins.str, Global___Conversion]:
+        """Changes to the selected data, by dotted path; a path passes through lists."""
+
     def __init__(
         self,
         *,
         select: _builtins.str = ...,
         note: _builtins.str = ...,
+        convert: _abc.Mapping[_builtins.str, Global___Conversion] | None = ...,
+        max_bytes: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_bytes", b"_max_bytes", "max_bytes", b"max_bytes"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_bytes", b"_max_bytes", "convert", b"convert", "max_bytes", b"max_bytes", "note", b"note", "select", b"select"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__max_bytes: _TypeAlias = _typing.Literal["max_bytes"]  # noqa: Y015
+    _WhichOneofArgType__max_bytes: _TypeAlias = _typing.Literal["_max_bytes", b"_max_bytes"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_bytes) -> _WhichOneofReturnType__max_bytes | None: ...
+
+Global___ResultShape: _TypeAlias = ResultShape  # noqa: Y015
+
+@_typing.final
+class Conversion(_message.Message):
+    """A change to one field, made in this order. It takes at most one of units, factor and dates."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TRIM_FIELD_NUMBER: _builtins.int
+    STRIP_PREFIX_FIELD_NUMBER: _builtins.int
+    CASE_FIELD_NUMBER: _builtins.int
+    FROM_UNIT_FIELD_NUMBER: _builtins.int
+    TO_UNIT_FIELD_NUMBER: _builtins.int
+    FACTOR_FIELD_NUMBER: _builtins.int
+    FROM_DATE_FIELD_NUMBER: _builtins.int
+    TO_DATE_FIELD_NUMBER: _builtins.int
+    trim: _builtins.bool
+    """Remove white space at both ends."""
+    case: _builtins.str
+    """`upper` or `lower`."""
+    from_unit: _builtins.str
+    """Named units, such as `yuan` and `fen`. Each needs the other."""
+    to_unit: _builtins.str
+    factor: _builtins.float
+    """Multiply by this, in decimal arithmetic."""
+    to_date: _builtins.str
+    """A strftime format. It and `from_date` need each other."""
+    @_builtins.property
+    def strip_prefix(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Remove the longest of these that starts the text, in any letter case, and the space after it."""
+
+    @_builtins.property
+    def from_date(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """strptime formats. A value that two of them read differently is refused."""
+
+    def __init__(
+        self,
+        *,
+        trim: _builtins.bool = ...,
+        strip_prefix: _abc.Iterable[_builtins.str] | None = ...,
+        case: _builtins.str = ...,
+        from_unit: _builtins.str = ...,
+        to_unit: _builtins.str = ...,
+        factor: _builtins.float | None = ...,
+        from_date: _abc.Iterable[_builtins.str] | None = ...,
+        to_date: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_factor", b"_factor", "factor", b"factor"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_factor", b"_factor", "case", b"case", "factor", b"factor", "from_date", b"from_date", "from_unit", b"from_unit", "strip_prefix", b"strip_prefix", "to_date", b"to_date", "to_unit", b"to_unit", "trim", b"trim"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__factor: _TypeAlias = _typing.Literal["factor"]  # noqa: Y015
+    _WhichOneofArgType__factor: _TypeAlias = _typing.Literal["_factor", b"_factor"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__factor) -> _WhichOneofReturnType__factor | None: ...
+
+Global___Conversion: _TypeAlias = Conversion  # noqa: Y015
+
+@_typing.final
+class Refusal(_message.Message):
+    """How to tell that an answer with a good status is the provider's no."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WHEN_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    when: _builtins.str
+    """Required. CEL over `result` (the provider's answer). True means REJECTED, and that a write was
+    not applied. If it cannot be evaluated, a read fails and a write is UNKNOWN.
+    """
+    message: _builtins.str
+    """JMESPath to the provider's words in the answer. Default: none are passed on."""
+    def __init__(
+        self,
+        *,
+        when: _builtins.str = ...,
+        message: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["note", b"note", "select", b"select"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "when", b"when"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___ResultShape: _TypeAlias = ResultShape  # noqa: Y015
+Global___Refusal: _TypeAlias = Refusal  # noqa: Y015
 
 @_typing.final
 class BusinessProbe(_message.Message):

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from agent_reach import jsontext
+from executor_svc.adapters.xmltext import decode_xml, xml_charset
 
 
 def decode_body(body: bytes, content_type: str) -> Any:
@@ -14,9 +15,14 @@ def decode_body(body: bytes, content_type: str) -> Any:
         return None
     media, charset = _parse_type(content_type)
     is_json = media.endswith(("/json", "+json"))
+    is_xml = media.endswith(("/xml", "+xml"))
+    if is_xml:
+        charset = xml_charset(body, charset)
+    if charset in ("", "utf-8", "utf8"):
+        charset = "utf-8-sig"
     if is_json and charset == "utf-8-sig" and not body.startswith(b"\xef"):
         return _json(body)
-    if not (is_json or media.startswith("text/") or media.endswith(("/xml", "+xml"))):
+    if not (is_json or is_xml or media.startswith("text/")):
         return {"media_type": media, "base64": base64.b64encode(body).decode()}
     try:
         text = body.decode(charset)
@@ -29,7 +35,9 @@ def decode_body(body: bytes, content_type: str) -> Any:
             return jsontext.decode(text)
         except ValueError:
             pass
-    return text
+    # Pages and pictures are documents, whose order and mixed text JSON would lose.
+    is_data = is_xml and not media.endswith(("/xhtml+xml", "/svg+xml"))
+    return decode_xml(text) if is_data else text
 
 
 def _json(text: str | bytes) -> Any:
@@ -43,5 +51,4 @@ def _json(text: str | bytes) -> Any:
 def _parse_type(content_type: str) -> tuple[str, str]:
     header = Message()
     header["content-type"] = content_type
-    charset = header.get_content_charset("utf-8")
-    return header.get_content_type(), "utf-8-sig" if charset in ("utf-8", "utf8") else charset
+    return header.get_content_type(), header.get_content_charset("")

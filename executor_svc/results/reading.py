@@ -1,14 +1,18 @@
 """Checking and shaping an answer that the provider gave as a success. Free of I/O."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from agent_reach.errors import Reason
+from agent_reach import jsontext
+from agent_reach.errors import Reason, Violation, shorten
 from executor_svc.adapters.base import Answer
+from executor_svc.results.cutting import cut, size_of
 from executor_svc.results.freshness import Stale, data_time, rfc3339
 from reach_core.catalog.card import Card
-from reach_core.expressions import EvaluationError
+from reach_core.catalog.conversions import apply_steps
+from reach_core.expressions import Condition, EvaluationError
 
 _MAX_DRIFT_WARNINGS = 5
 _whole_second = lru_cache(maxsize=1)(rfc3339)
@@ -26,6 +30,8 @@ def read_answer(card: Card, answer: Answer, now: float) -> Reading | None:
 
     A write that the provider has confirmed stays confirmed, so its faults are only warnings.
     """
+    if card.refused and not answer.reason:
+        _check_refusal(card, card.refused, answer)
     if answer.reason:
         return None
     reading = Reading(answer.data, _whole_second(int(now)), [])
@@ -42,18 +48,63 @@ def read_answer(card: Card, answer: Answer, now: float) -> Reading | None:
                 reading.as_of = ""
                 faults.append((Reason.STALE_DATA, f"The data is stale: {cause}"))
         if card.output and not card.output.accepts(answer.data):
-            reading.warnings += [
-                f"drift: {each.path or 'the answer'} {each.message}"
-                for each in card.output.violations(answer.data)[:_MAX_DRIFT_WARNINGS]
-            ]
+            reading.warnings += _drift(card.output.violations(answer.data, name_choice=True))
         if card.select:
             try:
                 reading.data = card.select.of(answer.data)
             except EvaluationError as cause:
                 reading.data = None  # unshaped, it could show what `select` is there to leave out
                 faults.append((Reason.UPSTREAM_ERROR, f"The answer cannot be shaped: {cause}"))
+        if card.convert and (unconverted := _convert(card, reading)):
+            faults.append((Reason.UPSTREAM_ERROR, f"The answer cannot be converted: {unconverted}"))
     if faults and card.is_read:
         answer.reason, answer.message = faults[0]
         return None
     reading.warnings += [f"{message}." for _, message in faults]
+    if (size := size_of(reading.data)) > card.max_bytes:
+        reading.data = cut(reading.data, card.max_bytes)
+        advice = " Ask for less to see the rest." if card.is_read else ""
+        reading.warnings.append(
+            f"cut: the data is incomplete: it had {size:,} bytes, over the limit of "
+            f"{card.max_bytes:,}, so its longest parts were shortened.{advice}"
+        )
     return reading
+
+
+def _check_refusal(card: Card, refused: Condition, answer: Answer) -> None:
+    """Where a good status can mean no, only the body can confirm a write."""
+    doubt = answer.unreadable
+    if not doubt:
+        try:
+            if not refused.holds({"result": answer.data}):
+                return
+        except EvaluationError as cause:
+            doubt = f"`{refused.text}` failed ({cause})"
+    if doubt:
+        answer.reason, answer.in_doubt = Reason.UPSTREAM_ERROR, not card.is_read
+        answer.message = f"The answer does not show whether the provider refused: {doubt}"
+        return
+    answer.reason, answer.message = Reason.REJECTED, "The provider refused"
+    with suppress(EvaluationError):
+        if card.refusal_message and (said := card.refusal_message.of(answer.data)):
+            words = said if isinstance(said, str) else jsontext.encode(said).decode()
+            answer.message += f": {shorten(words, 500)}"
+
+
+def _drift(violations: list[Violation]) -> list[str]:
+    """One warning for a fault that every row of a list repeats, so that it hides no other."""
+    distinct: dict[tuple[str, ...], Violation] = {}
+    for each in violations:
+        fields = (part for part in each.path.split("/") if not part.isdigit())
+        distinct.setdefault((*fields, each.message), each)
+    warnings = [f"drift: {each.path or 'the answer'} {each.message}" for each in distinct.values()]
+    return warnings[:_MAX_DRIFT_WARNINGS]
+
+
+def _convert(card: Card, reading: Reading) -> str:
+    """Returns what could not be converted, if anything."""
+    notes: list[str] = []
+    faults: list[Violation] = []
+    reading.data = apply_steps(card.convert, reading.data, notes, faults)
+    reading.warnings += [f"converted: {note}." for note in notes]
+    return "; ".join(f"{each.path} {each.message}" for each in faults[:5])

@@ -10,8 +10,10 @@ from weakref import WeakValueDictionary
 from agent_reach import jsontext
 from agent_reach.errors import ReachError, Violation, did_you_mean, pointer
 from agent_reach.resources import Capability, Effect, Entrypoint, Idempotency, parse_card
+from agent_reach.resources.capability import DEFAULT_RESULT_BYTES
 from agent_reach.resources.parsing import invalid
-from reach_core.catalog.inputs import Inputs
+from reach_core.catalog.conversions import Step, compile_steps
+from reach_core.catalog.inputs import BadConversion, Inputs
 from reach_core.catalog.records import reference
 from reach_core.catalog.schemas import Schema
 from reach_core.catalog.urls import UrlTemplate, as_text
@@ -55,6 +57,10 @@ class Endpoint:
         self.origins = self.url.origins
         if not self.origins[0].startswith(("http://", "https://")):
             raise ValueError("the URL must start with http:// or https://")
+        authority = "/".join(http.url.split("/")[:3])
+        for name, conversion in card.normalize.items():
+            if conversion.converts and f"{{{name}}}" in authority:
+                raise ValueError(f"{name!r} picks the host, so `normalize` cannot convert it")
         if is_read and self.method in ("PUT", "PATCH", "DELETE"):
             raise ValueError(f"{self.method} changes things, so the card's effect cannot be read")
         self._in_headers = [
@@ -89,6 +95,10 @@ class Card:
         self.is_read = spec.effect is Effect.READ
         self.retries = spec.retry.retries if spec.retry else DEFAULT_RETRIES
         self.note = spec.result.note if spec.result else ""
+        self.max_bytes = spec.result.max_bytes if spec.result else DEFAULT_RESULT_BYTES
+        self.convert: list[Step] = []
+        self.refused: Condition | None = None
+        self.refusal_message: Projection | None = None
         self.output: Schema | None = None
         self.select: Projection | None = None
         self.data_time: Projection | None = None
@@ -100,8 +110,13 @@ class Card:
 
         faults: list[Violation] = []
         with _noting(faults, "/input_schema"):
-            key = jsontext.encode(spec.input_schema)
-            self.inputs = _inputs[key] = _inputs.get(key) or Inputs(spec.input_schema)
+            declared = {path: each.document() for path, each in spec.normalize.items()}
+            key = jsontext.encode([spec.input_schema, declared])
+            try:
+                inputs = _inputs.get(key) or Inputs(spec.input_schema, spec.normalize)
+                self.inputs = _inputs[key] = inputs
+            except BadConversion as error:
+                faults.append(Violation("/normalize", str(error)))
         if not faults:  # a URL is checked against the schema
             for position in range(len(spec.entrypoints)):
                 with _noting(faults, f"/entrypoints/{position}/http"):
@@ -114,6 +129,16 @@ class Card:
         if spec.result and spec.result.select:
             with _noting(faults, "/result/select"):
                 self.select = projection(spec.result.select)
+        if spec.result and spec.result.convert:
+            with _noting(faults, "/result/convert"):
+                cleaning, converting = compile_steps(spec.result.convert)
+                self.convert = cleaning + converting
+        if spec.refusal:
+            with _noting(faults, "/refusal/when"):
+                self.refused = condition(spec.refusal.when, ("result",))
+        if spec.refusal and spec.refusal.message:
+            with _noting(faults, "/refusal/message"):
+                self.refusal_message = projection(spec.refusal.message)
         if spec.freshness:
             with _noting(faults, "/freshness/field"):
                 self.data_time = projection(spec.freshness.field)

@@ -1,25 +1,101 @@
 """A card's rules for its arguments."""
 
+from collections.abc import Mapping
 from typing import Any
 
-from agent_reach.errors import ReachError, Reason, Violation
+from agent_reach import jsontext
+from agent_reach.errors import ReachError, Reason, Violation, did_you_mean
+from agent_reach.resources.conversion import Conversion
+from reach_core.catalog.conversions import apply_steps, compile_steps
+from reach_core.catalog.normalising import Changes, Normaliser, notes_of
 from reach_core.catalog.schemas import Schema, closed
+
+_MAX_NOTES = 20
+
+
+class BadConversion(ValueError):
+    """The fault is in `normalize`, not in the schema."""
 
 
 class Inputs:
-    """Raises ValueError if the schema is not valid."""
+    """Raises ValueError if the schema or a conversion is not valid."""
 
-    def __init__(self, schema: dict[str, Any] | None) -> None:
-        schema = schema or {}
-        self._schema = Schema(closed(schema))
-        if schema.get("type", "object") != "object":
+    def __init__(
+        self, schema: dict[str, Any] | None, normalize: Mapping[str, Conversion] | None = None
+    ) -> None:
+        strict = closed(schema or {})
+        self._schema = Schema(strict)
+        if strict.get("type", "object") != "object":
             raise ValueError("arguments are an object, so its `type` must be object")
+        self._normaliser = Normaliser(strict)
+        try:
+            self._cleaning, self._converting = compile_steps(normalize or {})
+        except ValueError as error:
+            raise BadConversion(str(error)) from None
+        for path in normalize or ():
+            self._check_described(path)
+        self._only_checks = not (normalize or self._normaliser.completes)
 
     def prepare(self, arguments: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
-        """The arguments to send, and what was changed in them. Raises INVALID_ARGUMENTS."""
-        if not self._schema.accepts(arguments):
-            raise invalid_arguments(self._schema.violations(arguments))
-        return arguments, []
+        """The arguments to send, and what was changed in them. Raises INVALID_ARGUMENTS.
+
+        The schema describes what an agent sends, so it is checked after text is cleaned up and
+        before units and dates take the provider's form.
+        """
+        is_valid = self._schema.accepts(arguments)
+        if is_valid and self._only_checks:
+            return arguments, []
+        changes: Changes = {}
+        declared: list[str] = []
+        faults: list[Violation] = []
+        # Mending comes first too, because a path to clean up may lead into JSON text.
+        mended = arguments if is_valid else self._normaliser.mend(arguments, changes)
+        prepared = apply_steps(self._cleaning, mended, declared, faults)
+        if prepared is not mended:
+            prepared = self._normaliser.mend(prepared, changes)
+        if prepared is not arguments:
+            if jsontext.too_deep(prepared):
+                message = f"are nested deeper than {jsontext.MAX_DEPTH} levels"
+                raise invalid_arguments([Violation("", message)])
+            is_valid = self._schema.accepts(prepared)
+        if self._normaliser.completes:
+            prepared, is_valid = self._complete(prepared, is_valid, changes)
+        violations = [] if is_valid else self._schema.violations(prepared)
+        prepared = apply_steps(self._converting, prepared, declared, faults)
+        if faults or not is_valid:
+            named = {each.path for each in violations}
+            raise invalid_arguments(violations + [f for f in faults if f.path not in named])
+        if prepared is arguments:
+            return arguments, []
+        notes = declared + notes_of(changes)
+        if len(notes) > _MAX_NOTES:
+            notes[_MAX_NOTES:] = [f"{len(notes) - _MAX_NOTES} more changes were made"]
+        return prepared, [f"normalised: {note}." for note in notes]
+
+    def _complete(
+        self, arguments: dict[str, Any], is_valid: bool, changes: Changes
+    ) -> tuple[dict[str, Any], bool]:
+        made: Changes = {}
+        completed = self._normaliser.complete(arguments, made, defaults=True)
+        if completed is arguments:
+            return arguments, is_valid
+        if self._schema.accepts(completed):
+            changes |= made
+            return completed, True
+        if is_valid:  # a default clashes with what was given, as under `oneOf`
+            return self._normaliser.complete(arguments, changes, defaults=False), True
+        return completed, False
+
+    def _check_described(self, path: str) -> None:
+        """A misspelt path would send yuan as fen in silence."""
+        place = self._normaliser.outline
+        for name in path.split("."):
+            if not place.properties:
+                place = place.other_items
+            if place.properties and name not in place.properties:
+                hint = did_you_mean(name, place.properties)
+                raise BadConversion(f"{path!r} is not in input_schema.{hint}")
+            place = place.child(name)
 
 
 def invalid_arguments(violations: list[Violation]) -> ReachError:

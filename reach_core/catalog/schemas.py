@@ -30,12 +30,13 @@ class Schema:
             raise ValueError(f"not a valid JSON Schema: {shorten(str(error))}") from None
         self.accepts = self._validator.is_valid
 
-    def violations(self, value: Any) -> list[Violation]:
+    def violations(self, value: Any, *, name_choice: bool = False) -> list[Violation]:
+        """They quote no value, except one outside its enum if `name_choice` is set."""
         errors = self._validator.iter_errors(value)
-        worded = (violation for error in errors for violation in self._word(error))
+        worded = (violation for error in errors for violation in self._word(error, name_choice))
         return list(itertools.islice(worded, MAX_VIOLATIONS))
 
-    def _word(self, error: jsonschema_rs.ValidationError) -> Iterator[Violation]:
+    def _word(self, error: jsonschema_rs.ValidationError, name_choice: bool) -> Iterator[Violation]:
         path, details = error.instance_path, error.kind.as_dict()
         if error.kind.name == "required":
             yield Violation(pointer([*path, details["property"]]), "is required")
@@ -47,7 +48,14 @@ class Schema:
                 yield Violation(pointer([*path, shorten(name)]), message)
         elif error.kind.name == "enum":
             allowed = ", ".join(jsontext.encode(each).decode() for each in details["options"])
-            yield Violation(pointer(path), shorten(f"must be one of: {allowed}", 1000))
+            message = f"must be one of: {allowed}"
+            if name_choice and not isinstance(error.instance, dict | list):
+                shown = shorten(jsontext.encode(error.instance).decode(), 60)
+                message = f"has the new value {shown}; known: {allowed}"
+            yield Violation(pointer(path), shorten(message, 1000))
+        elif error.kind.name in ("anyOf", "oneOf") and (meant := _only_branch(error, details)):
+            for each in meant:
+                yield from self._word(each, name_choice)
         else:
             # The message starts with the value, which may be long, and is the caller's anyway.
             shown = jsontext.encode(error.instance).decode()
@@ -61,6 +69,33 @@ class Schema:
             return list(node["properties"])
         except (LookupError, TypeError):
             return []
+
+
+def _only_branch(error: jsonschema_rs.ValidationError, details: dict[str, Any]) -> list[Any]:
+    """The faults under the one branch that is for this type of value, as in "this or null"."""
+    branches = [
+        faults
+        for faults in details.get("context", ())
+        if not any(
+            each.kind.name == "type" and each.instance_path == error.instance_path
+            for each in faults
+        )
+    ]
+    return branches[0] if len(branches) == 1 else []
+
+
+def accepts_within(root: dict[str, Any], parts: list[Any], value: Any) -> bool:
+    """Whether `value` is valid under these parts of `root`, whose `$ref`s point into `root`."""
+    schema: dict[str, Any] = {"allOf": parts}
+    if b'"$ref"' in jsontext.encode(parts):
+        host = root | {"$id": "urn:root", "$defs": root.get("$defs", {}) | {"-": schema}}
+        schema = {"allOf": [{"$ref": "urn:root#/$defs/-"}], "definitions": {"root": host}}
+    if "$schema" in root:
+        schema = schema | {"$schema": root["$schema"]}
+    try:
+        return Schema(schema).accepts(value)
+    except ValueError:
+        return False
 
 
 def closed(schema: Any) -> Any:

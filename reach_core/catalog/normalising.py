@@ -1,0 +1,155 @@
+"""The changes to arguments that need no declaring, because they lose nothing and guess nothing."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any
+
+from agent_reach import jsontext
+from agent_reach.errors import shorten
+from reach_core.catalog.outline import Outline, kind_of
+from reach_core.catalog.schemas import accepts_within
+
+Path = tuple[str, ...]
+# Each change, once however many items of a list it was made to.
+Changes = dict[tuple[Path, str], None]
+
+_EXACT_FLOATS = 2**53
+_MAX_DEFAULT_BYTES = 16 * 1024
+_is_integer = re.compile(r"0|-?[1-9][0-9]{0,99}").fullmatch
+_is_number = re.compile(r"-?(0|[1-9][0-9]{0,99})\.[0-9]{1,99}([eE][-+]?[0-9]{1,3})?").fullmatch
+
+
+class Normaliser:
+    """Its methods return the very object that they were given if they change nothing in it."""
+
+    def __init__(self, schema: dict[str, Any]) -> None:
+        self._schema = schema
+        self.outline = Outline(schema, [schema], {})
+        text = jsontext.encode(schema)
+        self._has_defaults = b'"default":' in text
+        # Whether `complete` can find anything to do.
+        self.completes = self._has_defaults or b'"integer"' in text
+        self._defaults: dict[Outline, dict[str, Any]] = {}
+
+    def mend(self, arguments: dict[str, Any], changes: Changes) -> Any:
+        """Replace each invalid value that has exactly one valid reading."""
+        return _inside(self._mend, self.outline, arguments, (), changes)
+
+    def complete(self, arguments: dict[str, Any], changes: Changes, *, defaults: bool) -> Any:
+        """Fill defaults in, and write 3.0 as 3: a schema takes either, but many providers don't."""
+        visit = self._complete if defaults and self._has_defaults else self._whole_numbers
+        return visit(self.outline, arguments, (), changes)
+
+    def _mend(self, place: Outline, value: Any, path: Path, changes: Changes) -> Any:
+        if value is not None and not place.admits(value):
+            readings = [each for each in _readings(place, value) if place.admits(each)]
+            if len(readings) == 1:
+                changes[path, _change(value, readings[0])] = None
+                value = readings[0]
+        # JSON text can hold more JSON text, past the depth to which the arguments were checked.
+        if len(path) > jsontext.MAX_DEPTH:
+            return value
+        return _inside(self._mend, place, value, path, changes)
+
+    def _whole_numbers(self, place: Outline, value: Any, path: Path, changes: Changes) -> Any:
+        if type(value) is not float:
+            return _inside(self._whole_numbers, place, value, path, changes)
+        is_whole = value.is_integer() and abs(value) < _EXACT_FLOATS
+        if is_whole and "integer" in place.kinds and "number" not in place.kinds:
+            changes[path, "was read as an integer"] = None
+            return int(value)
+        return value
+
+    def _complete(self, place: Outline, value: Any, path: Path, changes: Changes) -> Any:
+        if type(value) is float:
+            return self._whole_numbers(place, value, path, changes)
+        value = _inside(self._complete, place, value, path, changes)
+        if type(value) is dict:
+            defaults = self._defaults_of(place, path)
+            if missing := [name for name in defaults if name not in value]:
+                changes |= {((*path, name), "was set to its default"): None for name in missing}
+                return value | {name: jsontext.decode(defaults[name]) for name in missing}
+        return value
+
+    def _defaults_of(self, place: Outline, path: Path) -> dict[str, Any]:
+        """As JSON text, so that no two calls share a value."""
+        if place not in self._defaults:
+            self._defaults[place] = {}  # a default that holds its own kind ends here
+            if len(path) < jsontext.MAX_DEPTH:
+                self._defaults[place] = {
+                    name: text
+                    for name, child in place.properties.items()
+                    if (text := self._default(child, (*path, name)))
+                }
+        return self._defaults[place]
+
+    def _default(self, place: Outline, path: Path) -> bytes | None:
+        stated = next((part["default"] for part in place.parts if "default" in part), None)
+        if stated is None:  # to many providers null means "clear it", which absence does not
+            return None
+        default = self._complete(place, stated, path, {})
+        text = jsontext.encode(default)
+        is_usable = len(text) <= _MAX_DEFAULT_BYTES and not jsontext.too_deep(default)
+        return text if is_usable and accepts_within(self._schema, place.schemas, default) else None
+
+
+def notes_of(changes: Changes) -> list[str]:
+    return [f"{shorten('.'.join(path))} {what}" for path, what in changes]
+
+
+def _inside(
+    visit: Callable[[Outline, Any, Path, Changes], Any],
+    place: Outline,
+    value: Any,
+    path: Path,
+    changes: Changes,
+) -> Any:
+    """Visit the children that the schema describes, and copy `value` only if one changes."""
+    is_object = type(value) is dict
+    if not (is_object or type(value) is list):
+        return value
+    result = value
+    for key, old in value.items() if is_object else enumerate(value):
+        child = place.child(key)
+        if child.parts:
+            new = visit(child, old, (*path, str(key)) if is_object else path, changes)
+            if new is not old:
+                result = value.copy() if result is value else result
+                result[key] = new
+    return result
+
+
+def _readings(place: Outline, value: Any) -> Iterator[Any]:
+    if type(value) is int:
+        yield str(value)
+    if type(value) is not str:
+        return
+    lower = value.lower()
+    yield from {each for each in place.choices or () if type(each) is str and each.lower() == lower}
+    if _is_integer(value):
+        yield int(value)
+    elif _is_number(value):
+        if "number" in place.kinds and Decimal(repr(float(value))) == Decimal(value):
+            yield float(value)
+    elif lower in ("true", "false"):
+        yield lower == "true"
+    elif value.lstrip().startswith(("{", "[")):
+        with suppress(ValueError):
+            decoded = jsontext.decode(value)
+            json.loads(value, object_pairs_hook=_refuse_repeated_keys)
+            yield decoded
+
+
+def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> None:
+    if len(dict(pairs)) < len(pairs):
+        raise ValueError("a key appears twice")
+
+
+def _change(old: Any, new: Any) -> str:
+    if type(old) is type(new):
+        return "was put in the letter case of an allowed value"
+    kind = kind_of(new)
+    return f"was read as {'an' if kind[0] in 'aio' else 'a'} {kind}"

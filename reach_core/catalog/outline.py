@@ -1,0 +1,139 @@
+"""What a schema says for certain about each place in a value: types, choices and children."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+from urllib.parse import unquote
+
+_KINDS = {
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    str: "string",
+    list: "array",
+    dict: "object",
+}
+
+
+def kind_of(value: Any) -> str:
+    return _KINDS.get(type(value), "null")
+
+
+class Outline:
+    """One place, which all of `schemas` describe. Null is left out: nothing turns from or into it.
+
+    Children are made on demand and shared, so a recursive schema has a finite outline.
+    """
+
+    def __init__(
+        self, root: dict[str, Any], schemas: list[Any], known: dict[tuple[int, ...], "Outline"]
+    ) -> None:
+        self.schemas = schemas
+        self._root = root
+        self._known = known
+        self.parts = _parts(root, schemas)
+        self.kinds = set(_KINDS.values())
+        self.choices: list[Any] | None = None
+        for part in self.parts:
+            if "type" in part:
+                self.kinds &= _kinds(part)
+            if (choices := _choices(part)) is not None:
+                self.choices = choices
+                kinds = {kind_of(each) for each in choices}
+                self.kinds &= (kinds | {"integer"}) if "number" in kinds else kinds
+
+    def admits(self, value: Any) -> bool:
+        """False only for a value that is surely invalid here."""
+        kind = kind_of(value)
+        if kind == "number" and value.is_integer():
+            kind = "integer"
+        return kind in self.kinds and (self.choices is None or value in self.choices)
+
+    @cached_property
+    def properties(self) -> dict[str, "Outline"]:
+        described: dict[str, list[Any]] = {}
+        for part in self.parts:
+            for name, schema in part.get("properties", {}).items():
+                described.setdefault(name, []).append(schema)
+        return {name: self._child(schemas) for name, schemas in described.items()}
+
+    @cached_property
+    def other_properties(self) -> "Outline":
+        plain = (part for part in self.parts if "patternProperties" not in part)
+        return self._child(part.get("additionalProperties") for part in plain)
+
+    @cached_property
+    def first_items(self) -> list["Outline"]:
+        for part in self.parts:
+            if isinstance(schemas := part.get("prefixItems", part.get("items")), list):
+                return [self._child([each]) for each in schemas]
+        return []
+
+    @cached_property
+    def other_items(self) -> "Outline":
+        return self._child(part.get("items") for part in self.parts)
+
+    def child(self, key: str | int) -> "Outline":
+        if isinstance(key, str):
+            return self.properties.get(key) or self.other_properties
+        return self.first_items[key] if key < len(self.first_items) else self.other_items
+
+    def _child(self, schemas: Iterable[Any]) -> "Outline":
+        unique = {id(each): each for each in schemas if isinstance(each, dict)}
+        key = tuple(unique)
+        if key not in self._known:
+            self._known[key] = Outline(self._root, list(unique.values()), self._known)
+        return self._known[key]
+
+
+def _parts(root: dict[str, Any], schemas: list[Any]) -> list[dict[str, Any]]:
+    """Every schema that a value other than null must satisfy."""
+    parts: dict[int, dict[str, Any]] = {}
+    waiting = list(schemas)
+    while waiting:
+        part = waiting.pop(0)
+        if not isinstance(part, dict) or id(part) in parts:
+            continue
+        parts[id(part)] = part
+        waiting += [_referred(root, part.get("$ref")), *part.get("allOf", ())]
+        for keyword in ("anyOf", "oneOf"):
+            branches = [each for each in part.get(keyword, ()) if not _is_null(each)]
+            waiting += branches if len(branches) < 2 else [_common(branches)]
+    return list(parts.values())
+
+
+def _common(branches: list[Any]) -> dict[str, Any]:
+    """What holds whichever branch is meant. To look inside one would be a guess."""
+    common: dict[str, Any] = {}
+    if all(isinstance(each, dict) for each in branches):
+        if all("type" in each for each in branches):
+            common["type"] = [kind for each in branches for kind in _kinds(each)]
+        if all(map(_choices, branches)):
+            common["enum"] = [choice for each in branches for choice in _choices(each) or ()]
+    return common
+
+
+def _kinds(schema: dict[str, Any]) -> set[str]:
+    kinds = {schema["type"]} if isinstance(schema["type"], str) else set(schema["type"])
+    return kinds | {"integer"} if "number" in kinds else kinds
+
+
+def _choices(schema: dict[str, Any]) -> list[Any] | None:
+    return [schema["const"]] if "const" in schema else schema.get("enum")
+
+
+def _is_null(schema: Any) -> bool:
+    return isinstance(schema, dict) and (schema.get("type") == "null" or _choices(schema) == [None])
+
+
+def _referred(root: dict[str, Any], reference: Any) -> Any:
+    if not (isinstance(reference, str) and (reference == "#" or reference.startswith("#/"))):
+        return None
+    node: Any = root
+    try:
+        for part in unquote(reference).split("/")[1:]:
+            name = part.replace("~1", "/").replace("~0", "~")
+            node = node[int(name) if isinstance(node, list) else name]
+    except (LookupError, TypeError, ValueError):
+        return None
+    return node
