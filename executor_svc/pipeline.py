@@ -168,7 +168,7 @@ class Pipeline:
         return await self._send_and_settle(call, decision, wanted.owner)
 
     async def _claim(self, call: Call, wanted: rules.Claim) -> rules.Verdict:
-        needs = Needs.of_claim(wanted.draft, resumed=wanted.resumed)
+        needs = Needs.of_claim(wanted.draft, resumed=wanted.resumed, natural=wanted.natural)
         try:
             return await self._ledger.run(needs, partial(rules.claim, wanted))
         except StoreUnavailable as error:

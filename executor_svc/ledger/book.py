@@ -52,10 +52,11 @@ class Needs:
         return cls({"ids": call_id})
 
     @classmethod
-    def of_claim(cls, draft: Entry, *, resumed: bool = False) -> "Needs":
+    def of_claim(cls, draft: Entry, *, resumed: bool = False, natural: bool = False) -> "Needs":
         if resumed:
             return cls({"ids": draft.id, "locks": draft.lock})
-        alike = "keyed" if draft.key else "keyless"
+        # A natural write may be repeated without end, and its settled repeats decide nothing.
+        alike = "keyed" if draft.key or natural else "keyless"
         return cls({"keys": draft.key, alike: draft.fingerprint, "locks": draft.lock})
 
 
