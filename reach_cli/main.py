@@ -22,6 +22,8 @@ GROUPS = {
     "server": ("up", "serve", "status"),
     "resources": ("apply", "get", "delete"),
     "calls": ("find", "call"),
+    "ledger": ("calls", "approve", "deny", "resolve"),
+    "audit": ("audit", "trace"),
     "health": ("health",),
     "api_keys": ("api-key",),
 }

@@ -7,13 +7,15 @@ from typing import Annotated, Any
 import typer
 
 from agent_reach import jsontext
+from agent_reach.client import CallOptions
 from agent_reach.connection import finish
-from agent_reach.durations import parse_duration, roughly
+from agent_reach.durations import parse_duration
 from agent_reach.errors import shorten
-from agent_reach.results import Failure, Found, Result
+from agent_reach.results import Found
 from reach_cli.options import Env, Json
 from reach_cli.output import FAILED, Styled, print_json, print_table, say, state
 from reach_cli.remote import connected
+from reach_cli.results import print_preflight, print_result
 
 app = typer.Typer()
 
@@ -50,16 +52,43 @@ def call(
     timeout: Annotated[
         str, typer.Option(metavar="DURATION", help="Shortens the card's deadline: 500ms, 2s.")
     ] = "",
+    intent: Annotated[str, typer.Option(metavar="TEXT", help="Why, for the record.")] = "",
+    expected_version: Annotated[
+        str, typer.Option(metavar="ETAG", help="Fail with CONFLICT if the resource has changed.")
+    ] = "",
+    wait: Annotated[
+        str, typer.Option(metavar="DURATION", help="Wait this long for a spent quota.")
+    ] = "",
+    defer: Annotated[
+        str,
+        typer.Option(metavar="DURATION", help="If it cannot be sent now, park it for this long."),
+    ] = "",
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Say what would stop it, and send nothing.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Call a capability. Exits 1 unless the outcome is OK."""
-    arguments, seconds = _read_arguments(args), _read_timeout(timeout)
+    arguments = _read_arguments(args)
+    options = CallOptions(
+        env=env,
+        idempotency_key=idempotency_key,
+        intent=intent,
+        expected_version=expected_version,
+        timeout=_read_duration(timeout, "--timeout"),
+        wait=_read_duration(wait, "--wait"),
+        defer=_read_duration(defer, "--defer"),
+    )
     with connected() as client:
-        result = finish(
-            client.call(name, arguments, env=env, idempotency_key=idempotency_key, timeout=seconds)
-        )
-    (print_json if as_json else _print_result)(result)
-    if not result.ok:
+        if dry_run:
+            preflight = finish(client.preflight(name, arguments, **options))
+            (print_json if as_json else print_preflight)(preflight)
+            ok = preflight.allowed or bool(preflight.replays)
+        else:
+            result = finish(client.call(name, arguments, **options))
+            (print_json if as_json else print_result)(result)
+            ok = result.ok
+    if not ok:
         raise typer.Exit(FAILED)
 
 
@@ -88,13 +117,13 @@ def _bad_arguments(problem: str) -> typer.BadParameter:
     return typer.BadParameter(problem, param_hint="--args")
 
 
-def _read_timeout(given: str) -> float | None:
+def _read_duration(given: str, option: str) -> float | None:
     if not given:
         return None
     try:
         return parse_duration(f"{given}s" if given[-1].isdigit() else given)
     except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint="--timeout") from None
+        raise typer.BadParameter(str(error), param_hint=option) from None
 
 
 def _print_found(found: Found) -> None:
@@ -118,40 +147,3 @@ def _print_found(found: Found) -> None:
         for each in found.candidates
     )
     print_table(["NAME", "SCORE", "EFFECT", "HEALTH", "DESCRIPTION"], rows)
-
-
-def _print_result(result: Result) -> None:
-    """The data goes to stdout, so that it can be piped, and the rest to stderr."""
-    if result.ok:
-        print_json(result.data)
-        facts = [
-            f"from {result.entrypoint}" + (" (a fallback)" if result.used_fallback else ""),
-            result.as_of and f"as of {result.as_of}",
-            "cached" if result.cached else "",
-            "replayed" if result.replayed else "",
-        ]
-        say(state(result.outcome), " ", Styled(", ".join(filter(None, facts)), "dim"), err=True)
-    elif result.error:
-        say(state(result.outcome), f" {result.error.reason}: {result.error.message}", err=True)
-    else:
-        say(state(result.outcome), f" as call {result.call_id}", err=True)
-    details = _advice(result.error) if result.error else []
-    details += [
-        (f"tried {each.entrypoint}", f"{each.reason}: {each.message}")
-        for each in result.attempts
-        if each.reason and (result.ok or len(result.attempts) > 1)
-    ]
-    details += [("warning", each) for each in result.warnings]
-    for label, text in [*details, ("note", result.note)]:
-        if text:
-            say(Styled(f"  {label}: ", "dim"), text, err=True)
-
-
-def _advice(failure: Failure) -> list[tuple[str, str]]:
-    untold = [each for each in failure.violations if each.message not in failure.message]
-    return [
-        *((each.path or "arguments", each.message) for each in untold),
-        ("retry after", roughly(failure.retry_after) if failure.retry_after else ""),
-        ("alternatives", ", ".join(failure.alternatives)),
-        ("tell the user", failure.fallback_message),
-    ]

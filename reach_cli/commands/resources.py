@@ -18,12 +18,14 @@ from reach_cli.remote import connected
 app = typer.Typer()
 
 _DEFAULT_KIND = "Capability"
-_KIND_HELP = "capability (or card; the default), principal, credential or api-key."
+_KIND_HELP = "capability (or card; the default), principal, credential, policy, quota or api-key."
 # The fields that a list shows. A kind that is not named here shows the first two.
 _COLUMNS = {
     "Capability": ("name", "env", "version", "effect", "description"),
     "Principal": ("name", "roles", "envs", "allow"),
     "Credential": ("name", "env", "cards", "origins"),
+    "Policy": ("name", "env", "capabilities", "then", "when"),
+    "Quota": ("name", "env", "principals", "capabilities", "per_minute", "per_day"),
     "ApiKey": ("name", "principal"),
 }
 
@@ -175,6 +177,8 @@ def _print_list(kind: str, documents: list[dict[str, Any]]) -> None:
     def cell(document: dict[str, Any], column: str) -> str:
         # A stored document leaves out what has its default.
         value = document.get(column, fields[column].default if column in fields else "")
+        if value is None:
+            return ""
         return shorten(", ".join(value) if isinstance(value, list) else str(value), 120)
 
     rows = ([cell(document, column) for column in columns] for document in documents)

@@ -1,5 +1,6 @@
 """`up`, `serve` and `status`."""
 
+import os
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -38,6 +39,10 @@ def _text(metavar: str, text: str) -> Any:
 HttpPort = Annotated[int | None, _port("The executor's HTTP port (default 7471).")]
 Host = Annotated[str | None, _text("ADDRESS", "The address to listen on (default 127.0.0.1).")]
 Etcd = Annotated[str | None, _text("TARGET", "Your etcd's gRPC target (default: run one).")]
+Database = Annotated[
+    str | None,
+    _text("URL", "postgresql://USER@HOST/NAME (default: SQLite in the state folder)."),
+]
 
 
 @app.command()
@@ -46,10 +51,11 @@ def up(
     http_port: HttpPort = None,
     host: Host = None,
     etcd: Etcd = None,
+    database: Database = None,
     as_json: Json = False,
 ) -> None:
     """Run every service in one process, until SIGTERM or Ctrl-C."""
-    _run(as_json, port=port, http_port=http_port, host=host, etcd=etcd)
+    _run(as_json, database, port=port, http_port=http_port, host=host, etcd=etcd)
 
 
 @app.command()
@@ -61,6 +67,7 @@ def serve(
     http_port: HttpPort = None,
     host: Host = None,
     etcd: Etcd = None,
+    database: Database = None,
     url: Annotated[str | None, _text("HOST:PORT", "The registry's address.")] = None,
     advertise: Annotated[
         str | None, _text("HOST", "The host by which others reach this process.")
@@ -70,6 +77,7 @@ def serve(
     """Run one service alone, until SIGTERM or Ctrl-C."""
     _run(
         as_json,
+        database,
         services=(name.value,),
         port=0 if port is None and name is not Service.REGISTRY else port,
         http_port=http_port,
@@ -106,13 +114,15 @@ def status(as_json: Json = False) -> None:
     _print_field("router", report["router"] + (report["detail"] and f" ({report['detail']})"))
 
 
-def _run(as_json: bool, **options: Any) -> None:
+def _run(as_json: bool, database: str | None, **options: Any) -> None:
     from pydantic import ValidationError
     from pydantic_settings import SettingsError
 
     from reach_stack.run import run
     from reach_stack.settings import StackSettings
 
+    if database:
+        os.environ["REACH_DATABASE"] = database  # each service reads its own settings
     try:
         settings = StackSettings(**{k: value for k, value in options.items() if value is not None})
     except ValidationError as error:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from agent_reach.client import AsyncClient
-from agent_reach.results import Found, Result
+from agent_reach.results import Found, Outcome, Result
 from reach_cli.demo.narrator import Narrator
 from reach_cli.demo.shop.opening import Shop
 from reach_cli.output import Styled, json_text, state
@@ -31,13 +31,18 @@ class Scene:
     async def call(self, name: str, **arguments: Any) -> Result:
         self.tell.request("call", f"{name} {json_text(arguments)}")
         result = await self.agent.call(name, arguments)
+        if result.outcome is Outcome.PENDING:
+            self.tell.detail(state(result.outcome), f" waiting for {result.waiting_for}")
+            self.tell.explanation(result.note)
+            return result
         if result.error:
-            self.tell.detail(state(result.outcome), f" {result.error.reason}")
+            replayed = Styled(" replayed" if result.replayed else "", "dim")
+            self.tell.detail(state(result.outcome), f" {result.error.reason}", replayed)
             self.tell.explanation(result.error.message)
             return result
         for attempt in result.attempts[:-1]:
             self.tell.explanation(f"{attempt.entrypoint}: {attempt.message}")
-        source = Styled(f" from {result.entrypoint}", "dim")
+        source = Styled(" replayed" if result.replayed else f" from {result.entrypoint}", "dim")
         self.tell.detail(state(result.outcome), f" {json_text(result.data)}", source)
         return result
 

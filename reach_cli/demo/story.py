@@ -4,9 +4,9 @@ from collections.abc import Awaitable, Callable
 from datetime import timedelta
 
 from agent_reach.errors import Reason
-from agent_reach.results import Result
+from agent_reach.results import Outcome, Result
 from reach_cli.demo.scene import Scene
-from reach_cli.demo.shop.services import STOCK
+from reach_cli.demo.shop.services import FLAKY_ORDER, STOCK
 from reach_cli.output import json_text
 
 SKU = "AB12345678"
@@ -28,7 +28,10 @@ async def register(scene: Scene) -> None:
         "the new cards", scene.agent.health, lambda seen: len(seen) > len(before)
     )
     added = sorted({each["name"] for each in after} - before)
-    tell.check(added == ["order.refund", "order.status"], "The agent now sees both order cards.")
+    tell.check(
+        added == ["order.erase", "order.refund", "order.status"],
+        "The agent now sees the order cards.",
+    )
 
 
 async def find(scene: Scene) -> None:
@@ -56,6 +59,42 @@ async def call(scene: Scene) -> None:
     await scene.call("order.refund", order_id="SO-1001", amount=20)
     order = await scene.call("order.status", order_id="SO-1001")
     check(order.ok and order.data["refunded"] == 20, "The refund was applied exactly once.")
+
+
+async def lose_reply(scene: Scene) -> None:
+    """A refund's reply is lost, and the agent tries again"""
+    tell = scene.tell
+    tell.event("The order desk pays the next refund, then drops the connection.")
+    first = await scene.call("order.refund", order_id=FLAKY_ORDER, amount=50)
+    tell.check(first.outcome is Outcome.UNKNOWN, "Reach cannot know, and says so.")
+    again = await scene.call("order.refund", order_id=FLAKY_ORDER, amount=50)
+    order = await scene.call("order.status", order_id=FLAKY_ORDER)
+    tell.check(
+        again.call_id == first.call_id and order.ok and order.data["refunds"] == 1,
+        "Asked for twice, it is one refund by the order desk's own count.",
+    )
+    tell.event(f"An operator looks, and runs: reach resolve {first.call_id} --applied")
+    await scene.admin.resolve(first.call_id, applied=True)
+    tell.check((await scene.agent.wait(first.call_id)).ok, "The agent now sees that call as OK.")
+
+
+async def approve(scene: Scene) -> None:
+    """A destructive call waits for approval"""
+    tell = scene.tell
+    parked = await scene.call("order.erase", order_id="SO-1002")
+    before = await scene.call("order.status", order_id="SO-1002")
+    tell.check(
+        parked.waiting_for == "approval" and before.ok and before.data["erasures"] == 0,
+        "It is parked, and nothing was sent.",
+    )
+    tell.event(f"Another principal runs: reach approve {parked.call_id}")
+    await scene.admin.approve(parked.call_id)
+    again = await scene.call("order.erase", order_id="SO-1002")
+    after = await scene.call("order.status", order_id="SO-1002")
+    tell.check(
+        again.ok and after.ok and after.data["erasures"] == 1,
+        "It ran once, though the agent asked again.",
+    )
 
 
 async def fall_back(scene: Scene) -> None:
@@ -119,6 +158,8 @@ STEPS: tuple[Callable[[Scene], Awaitable[None]], ...] = (
     register,
     find,
     call,
+    lose_reply,
+    approve,
     fall_back,
     catch_stale_data,
     expire_lease,

@@ -19,7 +19,8 @@ from typer.main import get_command
 from agent_reach.yamltext import parse_yaml
 from reach_cli.main import GROUPS, build_app, run
 from reach_cli.output import print_json, print_yaml
-from tests.support.provider import reply
+from tests.support.provider import drop, reply
+from tests.support.stacks import free_port
 
 REACH = (sys.executable, "-m", "reach_cli")
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -118,6 +119,11 @@ def test_every_command_is_listed_under_its_group_and_takes_json():
     ("arguments", "cure"),
     [
         (["fnd"], "'find'"),
+        (["call", "x", "--defer", "soon"], "--defer"),
+        (["calls", "--wait"], "CALL_ID"),
+        (["calls", "--unknown", "--pending"], "only one"),
+        (["resolve", "x"], "--not-applied"),
+        (["resolve", "x", "--applied", "--not-applied"], "either"),
         (["call"], "reach call --help"),
         (["call", "x", "--args", "{sku: 1}"], "--args"),
         (["call", "x", "--args", "[1]"], "JSON object"),
@@ -333,6 +339,111 @@ def test_a_call_loads_no_server_dependency(card, server):
         *("reach_core", "reach_edge", "reach_stack", "aetcd", "aiohttp", "numpy", "onnxruntime"),
         *("pydantic_settings", "rich", "yaml", "starlette", "structlog", "uvicorn", "uvloop"),
     }
+
+
+def apply_json(reach, *documents):
+    Path("documents.yaml").write_text("\n---\n".join(map(json.dumps, documents)))
+    return reach("apply", "documents.yaml")
+
+
+def give_effect(reach, effect):
+    text = Path("card.yaml").read_text().replace("effect: read", f"effect: {effect}")
+    name = text.split()[1]
+    reach("delete", name)
+    Path("card.yaml").write_text(text)
+    assert reach("apply", "card.yaml").code == 0
+
+
+def sent(provider):
+    return [each.json for each in provider.received]
+
+
+def test_a_doubtful_write_is_listed_and_resolved_by_the_command_it_prints(reach, card, provider):
+    give_effect(reach, "write")
+    provider.script(drop, drop)
+    first, second = (("call", card, "--args", json.dumps({"n": n})) for n in (1, 2))
+    first += ("--expected-version", "v3")
+    advice = reach(*first, "--intent", HOSTILE)
+    other = reach(*second, "--json").json["call_id"]
+    doubtful = ("calls", "--unknown", "--capability", card)
+    newest = reach(*doubtful, "--limit", 1, "--json").json
+    assert ([each["call_id"] for each in newest["calls"]], newest["more"]) == ([other], True)
+    assert other in reach(*doubtful).out
+
+    command = next(line for line in advice.err.splitlines() if line.endswith(" --applied"))
+    resolved = reach(*command.partition(": reach ")[2].split(), "--json")
+    assert (advice.code, resolved.code, resolved.json["outcome"]) == (1, 0, "OK")
+    assert resolved.json["intent"] == HOSTILE
+    assert "\x1b" not in reach("calls", resolved.json["call_id"]).err
+    assert reach("resolve", other, "--not-applied", "--note", "not in the books").code == 0
+    assert "not in the books" in reach("calls", other, "--json").json["error"]["message"]
+    assert reach(*doubtful).out == "No calls match.\n"
+    assert (reach(*first).code, reach(*second).code) == (0, 0)
+    assert sent(provider) == [{"n": 1}, {"n": 2}, {"n": 2}]
+    assert provider.received[0].headers["if-match"] == '"v3"'
+
+
+def test_a_parked_call_runs_only_once_another_approves_it(reach, card, provider, monkeypatch):
+    give_effect(reach, "destructive")
+    apply_json(reach, {"kind": "Principal", "name": "asker", "allow": [card]})
+    key = reach("api-key", "create", "asker", "--json").json["api_key"]
+    with monkeypatch.context() as asker:
+        asker.setenv("REACH_API_KEY", key)
+        dry = reach("call", card, "--dry-run")
+        assert (dry.code, "parked for approval" in dry.err) == (1, True)
+        wanted = reach("call", card, "--args", '{"n": 1}', "--json").json["call_id"]
+        advice = reach("call", card, "--args", '{"n": 2}')
+        assert reach("approve", wanted, "--json").json["error"]["reason"] == "PERMISSION_DENIED"
+    unwanted, _ = reach("calls", "--pending", "--capability", card, "--json").json["calls"]
+    assert (advice.code, unwanted["arguments"], sent(provider)) == (1, {"n": 2}, [])
+    assert f"reach approve {unwanted['call_id']}" in advice.err
+
+    denied = reach("deny", unwanted["call_id"], "--json")
+    assert (denied.code, denied.json["error"]["reason"]) == (0, "APPROVAL_DENIED")
+    assert reach("calls", unwanted["call_id"], "--wait").code == 1
+    approved = reach("approve", wanted, "--json").json
+    assert (approved["outcome"], approved["data"]) == ("OK", {"n": 1})
+    assert approved["principal"] == "asker" != approved["decided_by"]
+    assert reach("approve", wanted, "--json").json["error"]["reason"] == "CONFLICT"
+    assert sent(provider) == [{"n": 1}]
+    reach("delete", "principal", "asker")
+
+
+def test_policies_and_quotas_are_listed_obeyed_and_deleted(reach, card, provider):
+    rule = {"name": "limit", "capabilities": [card]}
+    policy = {"kind": "Policy", "when": "args.n > 5", "then": "deny", **rule}
+    quota = {"kind": "Quota", "per_minute": 120, "burst": 1, **rule}
+    assert apply_json(reach, policy, quota).code == 0
+    assert "args.n > 5" in reach("get", "policies").out
+    assert reach("get", "quotas").out.splitlines()[1].split()[:2] == ["limit", card]
+    small, large = (("call", card, "--args", json.dumps({"n": n})) for n in ("1", 9))
+    dry = reach(*small, "--dry-run")
+    assert dry.code == 0, dry.err
+    assert json.loads(dry.out) == {"n": 1}
+    assert reach(*large, "--dry-run", "--json").json["error"]["reason"] == "POLICY_DENIED"
+    assert sent(provider) == []
+
+    assert (reach(*small).code, reach(*small, "--wait", "5s").code) == (0, 0)
+    deferred = reach(*small, "--defer", "1m", "--json").json["call_id"]
+    assert json.loads(reach("calls", deferred, "--wait").out) == {"n": 1}
+    assert [reach("delete", kind, "limit").code for kind in ("policy", "quota")] == [0, 0]
+    assert reach(*large).code == 0
+    assert sent(provider) == [{"n": 1}] * 3 + [{"n": 9}]
+
+
+def test_apply_prints_what_will_keep_a_card_from_working(reach, card):
+    with Path("card.yaml").open("a") as file:
+        file.write("    credential: absent\n")
+    warning = reach("apply", "card.yaml", "--dry-run").out.partition("warning: ")[2]
+    assert "absent" in warning
+
+
+def test_a_database_that_cannot_be_reached_is_an_error_without_its_password(tmp_path):
+    url = f"postgresql://reach:hunter2@127.0.0.1:{free_port()}/reach"
+    command = (*REACH, "up", "--port", "0", "--http-port", "0", "--database", url)
+    up = finished(*command, env=environment(tmp_path, REACH_ROUTER_MODEL="none"))
+    assert (up.returncode, "database is unavailable" in up.stderr) == (1, True)
+    assert "hunter2" not in up.stdout + up.stderr
 
 
 def test_the_example_agent_uses_the_example_shop_which_then_clears_itself_away(reach, server):

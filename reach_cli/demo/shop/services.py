@@ -6,6 +6,8 @@ from typing import Any, Self
 from aiohttp import web
 
 STOCK = {"AB12345678": 123, "CD87654321": 0, "PROBE001": 1}
+# The reply to its first refund is lost.
+FLAKY_ORDER = "SO-1003"
 _WEATHER = {"Beijing": (3, "clear"), "Shanghai": (11, "rain"), "Shenzhen": (22, "cloudy")}
 
 
@@ -76,11 +78,32 @@ class Weather(Service):
 class Orders(Service):
     def __init__(self) -> None:
         super().__init__(
-            web.get("/orders/{id}", self._status), web.post("/orders/{id}/refunds", self._refund)
+            web.get("/orders/{id}", self._status),
+            web.post("/orders/{id}/refunds", self._refund),
+            web.delete("/orders/{id}/customer", self._erase),
         )
         self._orders: dict[str, dict[str, Any]] = {
-            "SO-1001": {"status": "shipped", "paid": 199, "refunded": 0},
-            "SO-1002": {"status": "delivered", "paid": 899, "refunded": 0},
+            "SO-1001": {
+                "status": "shipped",
+                "paid": 199,
+                "refunded": 0,
+                "refunds": 0,
+                "erasures": 0,
+            },
+            "SO-1002": {
+                "status": "delivered",
+                "paid": 899,
+                "refunded": 0,
+                "refunds": 0,
+                "erasures": 0,
+            },
+            FLAKY_ORDER: {
+                "status": "returned",
+                "paid": 300,
+                "refunded": 0,
+                "refunds": 0,
+                "erasures": 0,
+            },
         }
 
     async def _status(self, request: web.Request) -> web.Response:
@@ -95,7 +118,16 @@ class Orders(Service):
         if amount > order["paid"] - order["refunded"]:
             return _refusal(422, "that is more than is left to refund")
         order["refunded"] += amount
+        order["refunds"] += 1
+        if request.match_info["id"] == FLAKY_ORDER and order["refunds"] == 1 and request.transport:
+            request.transport.abort()
         return web.json_response({"refunded": amount}, status=201)
+
+    async def _erase(self, request: web.Request) -> web.Response:
+        if (order := self._orders.get(request.match_info["id"])) is None:
+            return self._no_such_order()
+        order["erasures"] += 1
+        return web.json_response({"erased": True})
 
     def _no_such_order(self) -> web.Response:
         return _refusal(404, f"no such order; try {' or '.join(self._orders)}")

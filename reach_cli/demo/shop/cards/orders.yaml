@@ -40,3 +40,21 @@ input_schema:
   additionalProperties: false
 entrypoints:
   - http: {url: "${ORDERS}/orders/{order_id}/refunds"}
+---
+name: order.erase
+display_name: Erase personal data
+env: demo
+owner: orders-team
+description: Erase the buyer's name and address from the records, for good.
+examples:
+  - delete my personal data
+  - 删除我的个人信息
+effect: destructive # parked until another principal approves it
+input_schema:
+  type: object
+  properties:
+    order_id: {type: string}
+  required: [order_id]
+  additionalProperties: false
+entrypoints:
+  - http: {method: DELETE, url: "${ORDERS}/orders/{order_id}/customer"}

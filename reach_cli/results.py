@@ -1,0 +1,84 @@
+"""A result in words. Data goes to stdout, so that it can be piped, and the rest to stderr."""
+
+from collections.abc import Iterable
+
+from agent_reach.durations import roughly
+from agent_reach.results import Failure, Outcome, Preflight, Result
+from reach_cli.output import Styled, print_json, say, state
+
+Detail = tuple[str, str]
+
+
+def print_result(result: Result) -> None:
+    if result.ok:
+        print_json(result.data)
+        facts = [
+            result.entrypoint
+            and f"from {result.entrypoint}" + (" (a fallback)" if result.used_fallback else ""),
+            result.as_of and f"as of {result.as_of}",
+            "cached" if result.cached else "",
+            "replayed" if result.replayed else "",
+        ]
+        say(state(result.outcome), " ", Styled(", ".join(filter(None, facts)), "dim"), err=True)
+    elif result.error:
+        say(state(result.outcome), f" {result.error.reason}: {result.error.message}", err=True)
+    else:
+        waiting = f" as call {result.call_id}, waiting for {result.waiting_for}"
+        say(state(result.outcome), waiting, err=True)
+    details = _advice(result.error) if result.error else []
+    details += [
+        (f"tried {each.entrypoint}", f"{each.reason}: {each.message}")
+        for each in result.attempts
+        if each.reason and (result.ok or len(result.attempts) > 1)
+    ]
+    details += [("warning", each) for each in result.warnings]
+    print_details([*details, ("etag", result.etag), ("note", result.note), *_next_steps(result)])
+
+
+def print_preflight(preflight: Preflight) -> None:
+    if preflight.arguments is not None:
+        print_json(preflight.arguments)
+    if preflight.error:
+        verdict = Styled(f"would fail. {preflight.error.reason}: {preflight.error.message}", "red")
+    elif preflight.replays:
+        verdict = Styled(f"would be answered with call {preflight.replays}.", "green")
+    elif preflight.needs_approval:
+        verdict = Styled("would be parked for approval.", "yellow")
+    else:
+        verdict = Styled("would be sent.", "green")
+    say("Dry run: this call ", verdict, err=True)
+    advice = _advice(preflight.error) if preflight.error else []
+    print_details([*advice, *(("warning", each) for each in preflight.warnings)])
+
+
+def print_details(details: Iterable[Detail]) -> None:
+    for label, text in details:
+        if text:
+            say(Styled(f"  {label}: ", "dim"), text, err=True)
+
+
+def _advice(failure: Failure) -> list[Detail]:
+    untold = [each for each in failure.violations if each.message not in failure.message]
+    return [
+        *((each.path or "arguments", each.message) for each in untold),
+        ("retry after", roughly(failure.retry_after) if failure.retry_after else ""),
+        ("alternatives", ", ".join(failure.alternatives)),
+        ("tell the user", failure.fallback_message),
+    ]
+
+
+def _next_steps(result: Result) -> list[Detail]:
+    call_id = result.call_id
+    if result.outcome is Outcome.UNKNOWN:
+        return [
+            ("if the provider has it", f"reach resolve {call_id} --applied"),
+            ("if it has not", f"reach resolve {call_id} --not-applied"),
+        ]
+    if result.outcome is not Outcome.PENDING:
+        return []
+    approving = f"reach approve {call_id}" if result.waiting_for == "approval" else ""
+    return [
+        ("an approver other than the caller runs", approving),
+        ("to follow it", f"reach calls {call_id} --wait"),
+        ("to call it off", "" if result.waiting_for == "answer" else f"reach deny {call_id}"),
+    ]
