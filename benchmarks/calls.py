@@ -1,17 +1,25 @@
-"""The cost of one REST read on each of Reach's interfaces, beside FastMCP."""
+"""The cost of one REST call on each of Reach's interfaces, beside FastMCP."""
 
 import json
 import os
 
-from agent_reach.v1.call_pb2 import OUTCOME_OK, Call
-from agent_reach.v1.executor_pb2 import InvokeRequest, InvokeResponse
+from agent_reach.v1.call_pb2 import OUTCOME_OK, Call, Result
+from agent_reach.v1.executor_pb2 import (
+    InvokeBatchRequest,
+    InvokeBatchResponse,
+    InvokeRequest,
+    InvokeResponse,
+)
 from benchmarks import peer
 from benchmarks.load import GrpcLoad, HttpLoad, mcp_load
 from benchmarks.reach import start_reach
 from benchmarks.report import Report
 from benchmarks.rig import Rig, program
 from benchmarks.rounds import Contender, compare
-from benchmarks.stock import ANSWER_TEXT, ARGUMENTS, NAME, start_provider
+from benchmarks.stock import ANSWER_TEXT, ARGUMENTS, NAME, WRITE_NAME, start_provider
+
+_BATCH = 32
+_EXECUTOR = "/agent_reach.v1.ExecutorService"
 
 
 def run(rig: Rig) -> Report:
@@ -20,33 +28,49 @@ def run(rig: Rig) -> Report:
     provider = start_provider(rig)
     fastmcp = peer.start_fastmcp(rig, provider.openapi())
     reach = start_reach(rig, "up")
-    key = reach.admit_agent(provider.card())
+    key = reach.admit_agent(provider.card(), provider.write_card())
 
     baseline = Contender(
         f"FastMCP {peer.VERSION}",
         fastmcp.pid,
         mcp_load(fastmcp.url, fastmcp.token, NAME, ARGUMENTS, ANSWER_TEXT),
     )
-    invoke = GrpcLoad(
-        reach.grpc,
-        "/agent_reach.v1.ExecutorService/Invoke",
-        key,
-        InvokeRequest(call=Call(name=NAME, arguments=json.dumps(ARGUMENTS))),
-        _holds_the_stock,
-    )
+
+    def invoke(name: str) -> GrpcLoad:
+        request = InvokeRequest(call=_call(name))
+        return GrpcLoad(reach.grpc, f"{_EXECUTOR}/Invoke", key, request, _is_right)
+
+    reads = InvokeBatchRequest(calls=[_call(NAME)] * _BATCH)
+    batch = GrpcLoad(reach.grpc, f"{_EXECUTOR}/InvokeBatch", key, reads, _are_all_right)
     post = HttpLoad(
         f"{reach.http}/v1/call/{NAME}", key, ARGUMENTS, ['"outcome":"OK"', f'"data":{ANSWER_TEXT}']
     )
     ours = [
-        Contender("gRPC Invoke", reach.pid, invoke, target=4),
+        Contender("gRPC Invoke", reach.pid, invoke(NAME), target=4),
+        Contender(
+            f"InvokeBatch of {_BATCH}", reach.pid, batch, target=10, calls_per_request=_BATCH
+        ),
+        Contender("gRPC durable write", reach.pid, invoke(WRITE_NAME), target=2),
         Contender("POST /v1/call", reach.pid, post, target=6),
     ]
-    what = "one REST read through `reach up`"
+    what = "one REST read (or write, where named) through `reach up`"
     if model := os.environ.get("REACH_ROUTER_MODEL"):
         what += f" with REACH_ROUTER_MODEL={model}"
     return compare(rig, provider, what, baseline, ours)
 
 
-def _holds_the_stock(answer: bytes) -> bool:
-    result = InvokeResponse.FromString(answer).result
-    return result.outcome == OUTCOME_OK and result.data == ANSWER_TEXT
+def _call(name: str) -> Call:
+    return Call(name=name, arguments=json.dumps(ARGUMENTS))
+
+
+def _is_right(answer: bytes) -> bool:
+    return _holds_the_stock(InvokeResponse.FromString(answer).result)
+
+
+def _are_all_right(answer: bytes) -> bool:
+    results = InvokeBatchResponse.FromString(answer).results
+    return len(results) == _BATCH and all(map(_holds_the_stock, results))
+
+
+def _holds_the_stock(result: Result) -> bool:
+    return result.outcome == OUTCOME_OK and result.data == ANSWER_TEXT and not result.replayed

@@ -41,6 +41,11 @@ class Contender:
     target: float | None = None
     calls_per_request: int = 1
 
+    @property
+    def in_flight(self) -> int:
+        """The requests that keep `IN_FLIGHT` calls under way."""
+        return max(IN_FLIGHT // self.calls_per_request, 1)
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -63,7 +68,7 @@ def compare(
             samples[each.name].append(_sample(rig, provider, each, rates[each.name]))
     rows = [_row(each, samples[each.name], samples[peer.name]) for each in contenders]
     method = (
-        f"{what}, {IN_FLIGHT} in flight. Medians of {rig.rounds} interleaved rounds of about "
+        f"{what}, {IN_FLIGHT} calls in flight. Medians of {rig.rounds} interleaved rounds of about "
         f"{rig.seconds:g} s. CPU and RSS are those of the server's whole process tree, on one core."
     )
     warnings = [
@@ -77,16 +82,16 @@ def compare(
 
 def _warm_up(rig: Rig, provider: Provider, contender: Contender) -> float:
     """Return the requests a second that it serves once warm, which sizes the rounds."""
-    _send(rig, provider, contender, IN_FLIGHT, IN_FLIGHT)
+    _send(rig, provider, contender, contender.in_flight, contender.in_flight)
     started = time.perf_counter()
-    _send(rig, provider, contender, _WARM_UP_REQUESTS, IN_FLIGHT)
+    _send(rig, provider, contender, _WARM_UP_REQUESTS, contender.in_flight)
     return _WARM_UP_REQUESTS / (time.perf_counter() - started)
 
 
 def _sample(rig: Rig, provider: Provider, contender: Contender, rate: float) -> Sample:
     requests = max(_WARM_UP_REQUESTS, round(rate * rig.seconds))
     before, started = tree_usage(contender.pid), time.perf_counter()
-    _send(rig, provider, contender, requests, IN_FLIGHT)
+    _send(rig, provider, contender, requests, contender.in_flight)
     elapsed, after = time.perf_counter() - started, tree_usage(contender.pid)
     cpu = after.cpu_seconds - before.cpu_seconds
     latencies = _send(rig, provider, contender, round(requests * _LATENCY_SHARE), 1)

@@ -1,4 +1,4 @@
-"""The provider: nginx answering `GET /stock/{sku}`, and that read as a card and as OpenAPI."""
+"""The provider: nginx answering at `/stock/{sku}`, and that as cards and as OpenAPI."""
 
 import json
 from contextlib import closing
@@ -10,6 +10,7 @@ from typing import Any
 from benchmarks.rig import Rig, free_port, listening, program
 
 NAME = "get_stock"
+WRITE_NAME = "recount_stock"
 ARGUMENTS = {"sku": "A-1001"}
 ANSWER = {"sku": "A-1001", "stock": 42, "warehouse": "east"}
 ANSWER_TEXT = json.dumps(ANSWER, separators=(",", ":"))
@@ -50,7 +51,7 @@ class Provider:
     tally: Path
 
     def served(self) -> int:
-        """Reads answered so far. The prober's pings are not among them."""
+        """Calls answered so far. The prober's pings are not among them."""
         # nginx logs after it answers, but before it turns to another request.
         with closing(HTTPConnection(self.url.removeprefix("http://"), timeout=10)) as connection:
             connection.request("HEAD", "/")
@@ -69,6 +70,16 @@ class Provider:
                 "required": ["sku"],
             },
             "entrypoints": [{"http": {"url": self.url + "/stock/{sku}"}}],
+        }
+
+    def write_card(self) -> dict[str, Any]:
+        """Being `natural`, the same request without a key is a new write each time."""
+        http = {"method": "PUT", "url": self.url + "/stock/{sku}"}
+        return self.card() | {
+            "name": WRITE_NAME,
+            "description": "Count a product's units again.",
+            "effect": "write",
+            "entrypoints": [{"http": http, "idempotency": "natural"}],
         }
 
     def openapi(self) -> dict[str, Any]:
