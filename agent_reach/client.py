@@ -4,25 +4,21 @@ import math
 import time
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from functools import wraps
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypedDict, TypeVar, Unpack
+from typing import Any, Concatenate, ParamSpec, Self, TypedDict, TypeVar, Unpack
 
 from agent_reach import jsontext
 from agent_reach.connection import Connection, finish
 from agent_reach.durations import set_seconds
 from agent_reach.errors import ReachError, Reason, did_you_mean
-from agent_reach.messages import to_plain
+from agent_reach.management import Management
 from agent_reach.results import CallRecord, Found, Outcome, Preflight, Result, plain_health
-from agent_reach.v1 import call_pb2, executor_pb2, prober_pb2, registry_pb2, router_pb2
-
-if TYPE_CHECKING:
-    from agent_reach.resources import Model
+from agent_reach.v1 import call_pb2, executor_pb2, prober_pb2, router_pb2
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 # Longer than any card's deadline, so that the executor's own verdict arrives first.
 _LONGEST_CALL = 610.0
-_LONGEST_APPLY = 300.0
 _LONG_POLL = 10.0
 
 
@@ -36,6 +32,7 @@ class CallOptions(TypedDict, total=False):
     expected_version: str
     wait: float | None
     defer: float | None
+    session: str  # a session's token, in place of the client's; not within a batch
 
 
 BatchedCall = tuple[str, Mapping[str, Any]] | tuple[str, Mapping[str, Any], CallOptions]
@@ -56,7 +53,7 @@ def _call(
             raise TypeError(f"A call has no option {option!r}.{hint}")
         if option in ("timeout", "wait", "defer") and isinstance(value, int | float):
             set_seconds(getattr(call, option), value)
-        elif value is not None:
+        elif value is not None and option != "session":
             setattr(call, option, value)
     return call
 
@@ -65,7 +62,7 @@ def _patience(timeout: float | None) -> float:
     return _LONGEST_CALL if timeout is None else max(timeout, 0) + 15
 
 
-class AsyncClient:
+class AsyncClient(Management):
     """Talks to Reach. Without arguments it reads REACH_URL and REACH_API_KEY, else REACH_HOME.
 
     A call that fails comes back as a `Result`. `ReachError` means that Reach itself refused the
@@ -74,8 +71,17 @@ class AsyncClient:
 
     _blocking = False
 
-    def __init__(self, url: str | None = None, api_key: str | None = None) -> None:
-        self.connection = Connection(url, api_key, blocking=self._blocking)
+    def __init__(
+        self,
+        url: str | None = None,
+        api_key: str | None = None,
+        *,
+        session: str = "",
+        workspace: str = "",
+    ) -> None:
+        self.connection = Connection(
+            url, api_key, session=session, workspace=workspace, blocking=self._blocking
+        )
 
     async def __aenter__(self) -> Self:
         return self
@@ -86,10 +92,12 @@ class AsyncClient:
     async def close(self) -> None:
         await self.connection.close()
 
-    async def find(self, intent: str, *, env: str = "", limit: int = 5) -> Found:
+    async def find(self, intent: str, *, env: str = "", limit: int = 5, session: str = "") -> Found:
         """Rank the capabilities that this caller may use. Nothing is called."""
         request = router_pb2.RouteRequest(intent=intent, env=env, limit=limit)
-        return Found.from_proto(await self.connection.call(request, router_pb2.RouteResponse))
+        return Found.from_proto(
+            await self.connection.call(request, router_pb2.RouteResponse, session=session)
+        )
 
     async def call(
         self,
@@ -102,20 +110,24 @@ class AsyncClient:
             executor_pb2.InvokeRequest(call=_call(name, arguments, options)),
             executor_pb2.InvokeResponse,
             timeout=_patience(options.get("timeout")),
+            session=options.get("session", ""),
         )
         return Result.from_proto(response.result)
 
     async def batch(
-        self, calls: Iterable[BatchedCall], *, timeout: float | None = None
+        self, calls: Iterable[BatchedCall], *, timeout: float | None = None, session: str = ""
     ) -> list[Result]:
         """Make up to 100 independent calls at once: `(name, arguments)`, and options if any."""
-        request = executor_pb2.InvokeBatchRequest(
-            calls=[_call(each[0], each[1], each[2] if len(each) == 3 else {}) for each in calls]
-        )
+        request = executor_pb2.InvokeBatchRequest()
+        for each in calls:
+            options = each[2] if len(each) == 3 else {}
+            if "session" in options:
+                raise TypeError("A batch has one session: pass it to `batch`.")
+            request.calls.append(_call(each[0], each[1], options))
         if timeout is not None:
             set_seconds(request.timeout, timeout)
         response = await self.connection.call(
-            request, executor_pb2.InvokeBatchResponse, timeout=_patience(timeout)
+            request, executor_pb2.InvokeBatchResponse, timeout=_patience(timeout), session=session
         )
         return [Result.from_proto(each) for each in response.results]
 
@@ -128,16 +140,22 @@ class AsyncClient:
         """What would stop this call now. Nothing is sent, claimed or charged."""
         request = executor_pb2.PreflightRequest(call=_call(name, arguments, options))
         return Preflight.from_proto(
-            await self.connection.call(request, executor_pb2.PreflightResponse)
+            await self.connection.call(
+                request, executor_pb2.PreflightResponse, session=options.get("session", "")
+            )
         )
 
-    async def wait(self, call_id: str, timeout: float | None = None) -> Result:
+    async def wait(
+        self, call_id: str, timeout: float | None = None, *, session: str = ""
+    ) -> Result:
         """Follow a PENDING call until it ends, or until `timeout` seconds have passed."""
         give_up = math.inf if timeout is None else time.monotonic() + timeout
         request = executor_pb2.GetCallRequest(call_id=call_id)
         while True:
             set_seconds(request.wait, min(max(give_up - time.monotonic(), 0), _LONG_POLL))
-            response = await self.connection.call(request, executor_pb2.GetCallResponse)
+            response = await self.connection.call(
+                request, executor_pb2.GetCallResponse, session=session
+            )
             result = Result.from_proto(response.call.result)
             if result.outcome is not Outcome.PENDING or time.monotonic() >= give_up:
                 return result
@@ -202,37 +220,6 @@ class AsyncClient:
                     break
         return [plain_health(each) for each in found]
 
-    async def apply(
-        self, resources: Iterable["Mapping[str, Any] | Model"], *, dry_run: bool = False
-    ) -> list[dict[str, Any]]:
-        """Apply resources, all or none, and return what changed once it is callable."""
-        request = registry_pb2.ApplyRequest(dry_run=dry_run)
-        for each in resources:
-            document = each if isinstance(each, Mapping) else each.document()
-            request.resources.add(json=jsontext.encode(document).decode())
-        applied = await self.connection.call(
-            request, registry_pb2.ApplyResponse, timeout=_LONGEST_APPLY
-        )
-        if not dry_run:
-            await self.connection.settle(applied.revision)
-        return [to_plain(change) for change in applied.changes]
-
-    async def delete(
-        self, name: str, *, kind: str = "Capability", env: str = ""
-    ) -> list[dict[str, Any]]:
-        """Remove a resource, and return what changed once no executor serves it."""
-        request = registry_pb2.DeleteRequest(kind=kind, name=name, env=env)
-        deleted = await self.connection.call(request, registry_pb2.DeleteResponse)
-        await self.connection.settle(deleted.revision)
-        return [to_plain(change) for change in deleted.changes]
-
-    async def create_api_key(self, principal: str) -> str:
-        """Make a key for a principal, and return it once it works."""
-        request = registry_pb2.CreateApiKeyRequest(principal=principal)
-        created = await self.connection.call(request, registry_pb2.CreateApiKeyResponse)
-        await self.connection.settle(created.revision)
-        return created.api_key
-
 
 class BlockingClient(AsyncClient):
     """An `AsyncClient` whose coroutines `finish` can run."""
@@ -253,8 +240,15 @@ def _sync(
 class Client:
     """`AsyncClient` without `await`. Threads may share one."""
 
-    def __init__(self, url: str | None = None, api_key: str | None = None) -> None:
-        self._client = BlockingClient(url, api_key)
+    def __init__(
+        self,
+        url: str | None = None,
+        api_key: str | None = None,
+        *,
+        session: str = "",
+        workspace: str = "",
+    ) -> None:
+        self._client = BlockingClient(url, api_key, session=session, workspace=workspace)
 
     def __enter__(self) -> Self:
         return self
@@ -276,3 +270,10 @@ class Client:
     apply = _sync(AsyncClient.apply)
     delete = _sync(AsyncClient.delete)
     create_api_key = _sync(AsyncClient.create_api_key)
+    rotate_api_key = _sync(AsyncClient.rotate_api_key)
+    open_session = _sync(AsyncClient.open_session)
+    get = _sync(AsyncClient.get)
+    history = _sync(AsyncClient.history)
+    diff = _sync(AsyncClient.diff)
+    rollback = _sync(AsyncClient.rollback)
+    promote = _sync(AsyncClient.promote)

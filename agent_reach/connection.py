@@ -1,7 +1,7 @@
 """One address in, any RPC out: channels, the key, discovery and error translation."""
 
 import os
-from collections.abc import AsyncIterator, Coroutine, Sequence
+from collections.abc import AsyncIterator, Coroutine
 from typing import Any, Self, TypeVar
 
 import grpc
@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 MAX_MESSAGE_BYTES = 72 * 1024 * 1024
 DEFAULT_TIMEOUT = 30.0
+SESSION, WORKSPACE = "x-reach-session", "x-reach-workspace"
 
 CHANNEL_OPTIONS = [
     ("grpc.enable_http_proxy", 0),
@@ -57,7 +58,13 @@ class Connection:
     """
 
     def __init__(
-        self, url: str | None = None, api_key: str | None = None, *, blocking: bool = False
+        self,
+        url: str | None = None,
+        api_key: str | None = None,
+        *,
+        session: str = "",
+        workspace: str = "",
+        blocking: bool = False,
     ) -> None:
         home = Home()
         local = home.addresses().get("grpc")
@@ -85,7 +92,12 @@ class Connection:
                 "`reach api-key create PRINCIPAL` made.",
             )
         self.address = address
-        self._metadata: tuple[tuple[str, str], ...] = (("authorization", f"Bearer {key}"),)
+        presented = {
+            "authorization": f"Bearer {key}",
+            SESSION: session or os.environ.get("REACH_SESSION", ""),
+            WORKSPACE: workspace or os.environ.get("REACH_WORKSPACE", ""),
+        }
+        self._metadata = _sendable(presented)
         self._blocking = blocking
         self._routes: dict[str, str] = {}
         self._channels: dict[str, Any] = {}
@@ -110,17 +122,20 @@ class Connection:
         response: type[M],
         *,
         timeout: float | None = DEFAULT_TIMEOUT,
-        metadata: Sequence[tuple[str, str]] = (),
+        session: str = "",
         address: str | None = None,
     ) -> M:
         """One unary RPC. `address` picks a member instead of letting discovery choose."""
         service, path = _RPCS[request.DESCRIPTOR.full_name]
         rerouted = address is not None
+        metadata = (
+            _sendable(dict(self._metadata) | {SESSION: session}) if session else self._metadata
+        )
         while True:
             target = address or self._routes.get(service, self.address)
             method = self._callable(target, "unary_unary", path, response)
             try:
-                answer = method(request, timeout=timeout, metadata=(*self._metadata, *metadata))
+                answer = method(request, timeout=timeout, metadata=metadata)
                 result: M = answer if self._blocking else await answer
                 return result
             except grpc.RpcError as error:
@@ -162,8 +177,14 @@ class Connection:
 
     async def settle(self, revision: int, *, drain_instance: str = "") -> list[str]:
         """Wait until every executor and router has a revision; return those that did not say so."""
-        lagging = []
-        for member in await self.members():
+        lagging: list[str] = []
+        try:
+            members = await self.members()
+        except ReachError as error:
+            if error.reason != Reason.UNAUTHENTICATED:
+                raise
+            return lagging  # the change revoked this very key
+        for member in members:
             try:
                 if "executor" in member.services:
                     await self.call(
@@ -210,6 +231,13 @@ class Connection:
                 response_deserializer=response.FromString,
             )
         return found
+
+
+def _sendable(presented: dict[str, str]) -> tuple[tuple[str, str], ...]:
+    for name, value in presented.items():
+        if not (value.isascii() and value.isprintable()):
+            raise ReachError(Reason.INVALID_REQUEST, f"{name} must be printable ASCII.")
+    return tuple((name, value) for name, value in presented.items() if value)
 
 
 def finish(coroutine: Coroutine[Any, Any, T]) -> T:

@@ -171,6 +171,6 @@ def _record(caller: Caller, entry: Entry) -> call_pb2.CallRecord:
 
 def _result(caller: Caller, entry: Entry) -> Result:
     result = entry.read_result()
-    if not (_is_own(caller, entry) or entry.capability in caller.allow):
-        result.data = None  # overseeing a call is no grant to read its answer
+    if not (_is_own(caller, entry) or caller.may_read_answers(entry.capability)):
+        result.data = None
     return result

@@ -107,7 +107,7 @@ class Pipeline:
         """Raises the `ReachError` that refuses the call."""
         invocation, caller, catalog = call.invocation, call.caller, self._mirror.catalog
         scope = choose_scope(catalog, caller, invocation.env)
-        entry = scope.find(invocation.name)
+        entry = scope.find(invocation.name, caller)
         call.env, call.card, call.arguments = scope.env, entry.card if entry else None, given
         if invocation.idempotency_key:
             call.key = call.scoped("key", invocation.idempotency_key)
@@ -211,14 +211,14 @@ class Pipeline:
         else:
             if limits := limits_on(self._mirror.catalog, call.caller, decision):
                 try:
-                    await charge(self._counters, call, limits, spec.cost)
+                    await charge(self._counters, call, limits)
                 except ReachError as refusal:
                     return call.refused(refusal)
             result = await self._courier.deliver(call, decision)
             if result.ok or any(each.delivery is not Delivery.NOT_SENT for each in call.attempts):
                 call.cost = spec.cost
             elif limits:
-                await self._counters.take(limits, -spec.cost, 0)
+                await self._counters.give_back(limits)
         if result.error and result.error.reason not in REFUSALS:
             result.error.fallback_message = spec.fallback_message
         return result

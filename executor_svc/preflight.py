@@ -72,7 +72,7 @@ class Preflight:
         if decision.blocked:
             raise decision.blocked
         if limits := limits_on(self._mirror.catalog, call.caller, decision):
-            await charge(self._counters, call, limits, decision.card.spec.cost, dry=True)
+            await charge(self._counters, call, limits, dry=True)
         self._check_routes(decision)
         response.allowed = True
 

@@ -2,12 +2,14 @@
 
 import asyncio
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
-from time import monotonic
+from time import monotonic, time
 
 import structlog
 
-from agent_reach.errors import ReachError, Reason
+from agent_reach.errors import ReachError
+from agent_reach.resources import Principal
 from executor_svc.call import Call
 from executor_svc.db.database import StoreUnavailable
 from executor_svc.ledger import queries, rules
@@ -17,7 +19,7 @@ from executor_svc.ledger.owners import Owner
 from executor_svc.pipeline import Pipeline
 from executor_svc.verification import confirmed_by
 from reach_core.access.caller import Caller
-from reach_core.access.gate import holder_of
+from reach_core.access.identity import caller_of
 from reach_core.access.rpcs import require
 from reach_core.catalog.mirror import Mirror
 from reach_core.ports import Invocation
@@ -98,30 +100,28 @@ class Resumer:
             expected_version=request.expected_version,
             defer=request.defer,
         )
-        caller = holder_of(self._mirror.catalog, request.key_id)
-        call = Call(caller or Caller.nobody(entry.workspace, entry.principal), invocation)
+        nobody = Caller.of(entry.workspace, Principal(name="nobody"))
+        call = Call(replace(nobody, principal=entry.principal, end_user=entry.end_user), invocation)
         call.id, call.key, call.env = entry.id, entry.key or "", entry.env
         try:
-            if caller is None:
-                raise ReachError(
-                    Reason.PERMISSION_DENIED, "The key that made this call was revoked."
-                )
-            require(caller, "Invoke")
+            call.caller = self._caller(request)
+            require(call.caller, "Invoke")
         except ReachError as refusal:
             await self._pipeline.refuse_waiting(call, refusal)
         else:
             await self._pipeline.resume(call)
 
     async def _verify(self, entry: Entry, request: Request) -> None:
-        catalog = self._mirror.catalog
-        caller = holder_of(catalog, request.key_id)
-        found = catalog.scope(entry.workspace, entry.env).find(request.name)
-        if not (caller and found and found.card and request.arguments is not None):
+        found = self._mirror.catalog.scope(entry.workspace, entry.env).find(request.name)
+        if not (found and found.card and request.arguments is not None):
             return
-        if await self._pipeline.verifier.proves(
-            caller, found.card, request.arguments, request.trace_id
-        ):
-            with suppress(ReachError):  # a person was quicker
-                await self._ledger.on(
-                    entry.id, rules.resolve, "Reach", True, confirmed_by(found.card)
-                )
+        with suppress(ReachError):  # its caller is gone, or a person was quicker
+            caller, card = self._caller(request), found.card
+            if await self._pipeline.verifier.proves(
+                caller, card, request.arguments, request.trace_id
+            ):
+                await self._ledger.on(entry.id, rules.resolve, "Reach", True, confirmed_by(card))
+
+    def _caller(self, request: Request) -> Caller:
+        assert request.origin is not None
+        return caller_of(self._mirror.catalog, request.origin, time(), parked=True)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
-from contextlib import suppress
+from functools import partial
 from time import monotonic
 
 from agent_reach.errors import ReachError, Reason
@@ -41,12 +41,12 @@ class ExecutorService:
         url = settings.database.get_secret_value() if settings.database else None
         self.database = Database(url or home.path / "records.sqlite")
         self._mirror = mirror
-        self._home = home
         self._adapters: dict[str, Adapter] = {"http": HttpAdapter()}
         self._sender = Sender(self._adapters)
         self._courier = Courier(mirror, self._sender)
-        self._counters = MemoryCounters()
-        self._saved_counters = "{}"
+        self._counters = MemoryCounters(
+            home.read(_QUOTA_FILE) or "{}", partial(home.write, _QUOTA_FILE)
+        )
         self._log = EventLog(self.database)
         self._ledger = Ledger(self.database)
         self._owner = Owner(home.path / "executors")
@@ -67,8 +67,6 @@ class ExecutorService:
     async def open(self) -> None:
         await self.database.open()
         await self._resumer.bury_the_dead()
-        self._saved_counters = self._home.read(_QUOTA_FILE) or "{}"
-        self._counters.load(self._saved_counters)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -77,13 +75,13 @@ class ExecutorService:
             while True:
                 await asyncio.sleep(_TIDY_INTERVAL)
                 self._courier.lanes.forget_idle(monotonic())
-                await self._save_counters()
+                await self._counters.save()
 
     async def close(self) -> None:
         await self.pipeline.finish()
         await self._ledger.repay()
         await self._log.flush()
-        await self._save_counters()
+        await self._counters.save()
         for adapter in self._adapters.values():
             await adapter.close()
         await self.database.close()
@@ -122,10 +120,3 @@ class ExecutorService:
         if request.drain_instance:
             await self._courier.lanes.drained(request.drain_instance)
         return pb.AwaitRevisionResponse(revision=catalog.revision)
-
-    async def _save_counters(self) -> None:
-        """So that a restart does not hand out a day's quota again."""
-        if (counters := self._counters.dump()) != self._saved_counters:
-            with suppress(OSError):  # a full disk must not stop reads
-                await asyncio.to_thread(self._home.write, _QUOTA_FILE, counters)
-                self._saved_counters = counters

@@ -5,6 +5,7 @@ from time import monotonic, time
 from typing import Any
 
 from agent_reach.errors import ReachError
+from agent_reach.resources import Effect
 from executor_svc.call import Call
 from executor_svc.delivery.courier import Courier
 from executor_svc.events.log import EventLog
@@ -33,7 +34,9 @@ class Verifier:
             return False
         (select, applied), name = card.verify, card.spec.verify.call
         # The card names the read and the caller never sees its data, so it needs no grant for it.
-        caller = replace(caller, allow=Patterns([name]))
+        caller = replace(
+            caller, grants=caller.grants | {Effect.READ: Patterns([name])}, scopes=Patterns(["*"])
+        )
         intent = f"verify that {card.name} was applied"
         call = Call(
             caller, Invocation(name, intent=intent, traceparent=f"00-{trace_id}-{'1' * 16}-00")

@@ -50,7 +50,8 @@ class ProberService:
         catalog = self._mirror.catalog
         scope = choose_scope(catalog, caller, request.env)
         name = request.name.partition("@")[0]
-        if not caller.sees(name):  # answered exactly as if it did not exist
+        entry = scope.find(request.name, caller)
+        if entry and not entry.is_seen_by(caller):  # answered exactly as if it did not exist
             others = {key: each for key, each in scope.listings.items() if key != name}
             scope = replace(scope, listings=others)
         entry = find_entry(scope, caller, request.name)
@@ -66,8 +67,7 @@ class ProberService:
             f"{scope.env} {name}": (scope.env, name, entry)
             for scope in reachable_scopes(catalog, caller, request.env)
             for listing in scope.listings.values()
-            if caller.sees(listing.default.name)
-            for name, entry in named_entries(listing).items()
+            for name, entry in named_entries(listing, caller).items()
         }
         found, token = page(
             rows, request.page_size, request.page_token, lambda row: render(catalog, caller, *row)

@@ -13,17 +13,19 @@ from reach_core.catalog.records import reference
 from reach_core.serving.paging import MAX_PAGE_BYTES, MAX_PAGE_SIZE
 
 
-def named_entries(listing: Listing) -> dict[str, Entry]:
-    """Each major version, under the name that calls it."""
+def named_entries(listing: Listing, caller: Caller) -> dict[str, Entry]:
+    """Each major version that the caller sees, under the name that calls it."""
+    serving = listing.serving(caller)
     return {
-        entry.name if entry is listing.default else reference(entry.name, entry.major): entry
+        entry.name if entry is serving else reference(entry.name, entry.major): entry
         for entry in listing.majors.values()
+        if entry.is_seen_by(caller)
     }
 
 
 def visible_places(catalog: Catalog, caller: Caller, env: str) -> Iterator[Place]:
     for scope in reachable_scopes(catalog, caller, env):
-        for name in filter(caller.sees, scope.listings):
+        for name in scope.listings:
             yield Place(scope.workspace, scope.env, name)
 
 
@@ -95,16 +97,16 @@ class Watcher:
             and self._env in ("", place.env)
             and self._name.partition("@")[0] in ("", place.name)
             and self._caller.reaches(place.env)
-            and self._caller.sees(place.name)
         )
 
     def _render(self, catalog: Catalog, place: Place) -> dict[str, CapabilityHealth]:
         entries: dict[str, Entry] = {}
         if self._name:
-            if entry := catalog.scope(place.workspace, place.env).find(self._name):
+            entry = catalog.scope(place.workspace, place.env).find(self._name, self._caller)
+            if entry and entry.is_seen_by(self._caller):
                 entries = {self._name: entry}
         elif listing := place.listing(catalog):
-            entries = named_entries(listing)
+            entries = named_entries(listing, self._caller)
         return {
             name: render(catalog, self._caller, place.env, name, entry)
             for name, entry in entries.items()

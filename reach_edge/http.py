@@ -6,6 +6,7 @@ from urllib.parse import parse_qsl
 from starlette.types import Receive, Scope, Send
 
 from agent_reach import jsontext
+from agent_reach.connection import SESSION, WORKSPACE
 from agent_reach.durations import parse_duration
 from agent_reach.errors import ReachError, Reason
 from agent_reach.results import Failure, Outcome, Result
@@ -14,6 +15,7 @@ from reach_core.ports import MAX_ARGUMENT_BYTES, Calls, Invocation
 from reach_core.serving.handlers import presentable
 
 _CALL, _CALLS = "/v1/call/", "/v1/calls/"
+_LOGIN = (b"authorization", SESSION.encode(), WORKSPACE.encode())
 _STATUSES: dict[str, int] = {
     Reason.UNAUTHENTICATED: 401,
     Reason.PERMISSION_DENIED: 403,
@@ -31,6 +33,10 @@ _STATUSES: dict[str, int] = {
     Reason.POSSIBLE_DUPLICATE: 409,
     Reason.LOCKED: 409,
     Reason.EXPIRED: 410,
+    Reason.DISABLED: 410,
+    Reason.RETIRED: 410,
+    Reason.END_USER_REQUIRED: 403,
+    Reason.BUDGET_SPENT: 403,
     Reason.QUOTA_EXCEEDED: 429,
     Reason.OVERLOADED: 429,
     Reason.UNAVAILABLE: 503,
@@ -59,7 +65,9 @@ class HttpEdge:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             headers: dict[bytes, bytes] = dict(scope["headers"])
-            caller = await self._gate.identify(headers.get(b"authorization", b"").decode("latin-1"))
+            caller = await self._gate.identify(
+                *(headers.get(name, b"").decode("latin-1") for name in _LOGIN)
+            )
             method, path = scope["method"], scope["path"]
             if method == "POST" and path.startswith(_CALL):
                 call = _invocation(scope, headers, await _read_body(receive))

@@ -4,15 +4,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from agent_reach.errors import ReachError, Reason, Violation
-from agent_reach.resources import Credential, Principal, Role
+from agent_reach.resources import Credential, Issuer, Principal, Role
 from agent_reach.resources.parsing import invalid
 from agent_reach.v1.registry_pb2 import Change
 from reach_core.access.caller import Caller
 from reach_core.access.rpcs import ADMINS, OPERATORS, require_role
 from reach_core.catalog.model import Binding, Catalog, credential_fault
-from reach_core.catalog.records import NONE, NULL, Key, Kind, Stored
+from reach_core.catalog.records import (
+    DEFAULT_WORKSPACE,
+    NONE,
+    NULL,
+    Key,
+    Kind,
+    Release,
+    Stored,
+    spec_of,
+)
+from registry_svc import versions
 from registry_svc.differences import differences
-from registry_svc.drafts import Draft, at_position
+from registry_svc.drafts import Draft, at_position, read_drafts
 from registry_svc.view import View
 
 MANAGERS = {
@@ -22,7 +32,11 @@ MANAGERS = {
     Kind.PRINCIPAL: ADMINS,
     Kind.CREDENTIAL: ADMINS,
     Kind.API_KEY: ADMINS,
+    Kind.WORKSPACE: ADMINS,
+    Kind.ISSUER: ADMINS,
 }
+# These reach beyond one workspace.
+PLATFORM_KINDS = {Kind.WORKSPACE, Kind.ISSUER}
 # Without an `env`, these hold in every environment.
 SHARED_KINDS = {Kind.POLICY, Kind.QUOTA}
 
@@ -42,18 +56,36 @@ class Plan:
         self.changes.append(change)
         return change
 
+    def write(self, key: Key, before: Stored | None, after: Stored) -> Change:
+        if before and (before.spec, before.dynamic) == (after.spec, after.dynamic):
+            return self.note(key, "unchanged")
+        self.writes[key] = after
+        change = self.note(key, "updated" if before else "created")
+        if before:
+            change.differences.extend(differences(before.fields(), after.fields()))
+        return change
+
     def remove(self, key: Key) -> None:
         self.writes[key] = Stored(NULL)
         self.note(key, "deleted")
 
 
-def require_manager(caller: Caller, key: Key) -> None:
-    require_role(caller, MANAGERS[Kind(key.kind)], f"Managing a {key.kind}")
-    if key.env == NONE and key.kind in SHARED_KINDS and (caller.env or not caller.envs.everything):
+def require_platform(caller: Caller, kind: str) -> None:
+    if kind in PLATFORM_KINDS and not caller.rules_platform:
         raise ReachError(
             Reason.PERMISSION_DENIED,
-            f"{key.name} has no `env`, so it holds in environments that {caller.principal!r} "
-            "has no access to.",
+            f"Only an admin of the workspace {DEFAULT_WORKSPACE!r} manages a {kind}.",
+        )
+
+
+def require_manager(caller: Caller, key: Key) -> None:
+    require_role(caller, MANAGERS[Kind(key.kind)], f"Managing a {key.kind}")
+    require_platform(caller, key.kind)
+    if key.env == NONE and not caller.reaches_all:
+        raise ReachError(
+            Reason.PERMISSION_DENIED,
+            f"A {key.kind} without an `env` counts in every environment, and "
+            f"{caller.principal!r} has access to only some.",
         )
     if key.env != NONE and not caller.reaches(key.env):
         raise ReachError(
@@ -74,14 +106,18 @@ def plan_apply(view: View, catalog: Catalog, caller: Caller, drafts: Sequence[Dr
         key = draft.key
         require_manager(caller, key)
         before = view.stored(key)
-        faults += at_position(position, _faults(catalog, caller, draft))
-        if before and before.spec == draft.spec and not before.dynamic:
-            change = plan.note(key, "unchanged")
-        else:
-            plan.writes[key] = Stored(draft.spec)
-            change = plan.note(key, "updated" if before else "created")
-            if before:
-                change.differences.extend(differences(before.fields(), plan.writes[key].fields()))
+        switch = before and draft.card and versions.switched(before, draft.card)
+        if not switch:
+            faults += at_position(position, _faults(catalog, caller, draft))
+        if draft.card:
+            faults += at_position(position, versions.breakage(before, draft.card))
+            plan.writes |= versions.keeping_default(view, catalog, key)
+        change = plan.write(key, before, switch or Stored(draft.spec))
+        serving = draft.card and catalog.scope(key.workspace, key.env).find(draft.card.name)
+        if serving and not before:
+            change.warnings.append(
+                f"Version {serving.major} serves unpinned calls until `reach promote {key.name}`."
+            )
         for endpoint in draft.card.endpoints if draft.card else ():
             if draft.card and (name := endpoint.spec.credential):
                 known = catalog.scope(key.workspace, key.env).credentials.get(name)
@@ -93,13 +129,26 @@ def plan_apply(view: View, catalog: Catalog, caller: Caller, drafts: Sequence[Dr
     return plan
 
 
-def plan_delete(catalog: Catalog, caller: Caller, keys: Sequence[Key]) -> Plan:
+def plan_delete(view: View, catalog: Catalog, caller: Caller, keys: Sequence[Key]) -> Plan:
     plan = Plan()
     for key in keys:
         require_manager(caller, key)
         if _has_instances(catalog, key):
-            raise ReachError(Reason.CONFLICT, f"{key.name} has a running provider. Stop it first.")
+            raise ReachError(
+                Reason.CONFLICT,
+                f"{key.name} has a running provider. Stop it, or use `reach disable`.",
+            )
+        if (
+            key.kind == Kind.WORKSPACE
+            and key.name != DEFAULT_WORKSPACE
+            and any(each.startswith(f"{key.name}/") for each in view.current)
+        ):
+            raise ReachError(Reason.CONFLICT, f"Workspace {key.name!r} is not empty.")
         plan.remove(key)
+        if key.kind == Kind.CAPABILITY:
+            release = view.stored(versions.release_key(key))
+            if release and key.name.endswith(f"@{release.fields()['major']}"):
+                plan.writes[versions.release_key(key)] = Stored(NULL)
         if key.kind != Kind.PRINCIPAL:
             continue
         if key.name == caller.principal:
@@ -111,6 +160,24 @@ def plan_delete(catalog: Catalog, caller: Caller, keys: Sequence[Key]) -> Plan:
     return plan
 
 
+def plan_rollback(view: View, catalog: Catalog, caller: Caller, key: Key, wanted: Stored) -> Plan:
+    require_manager(caller, key)
+    [draft] = read_drafts(caller.workspace, [bytes(wanted.spec).decode()])
+    if not draft.card and (faults := _faults(catalog, caller, draft)):
+        raise invalid(faults)
+    plan, current = Plan(), view.stored(key)
+    plan.write(key, current, versions.rolled_back(current, wanted))
+    return plan
+
+
+def plan_promote(view: View, key: Key) -> Plan:
+    plan, release = Plan(), versions.release_key(key)
+    plan.write(
+        release, view.stored(release), Stored(spec_of(Release(int(key.name.partition("@")[2]))))
+    )
+    return plan
+
+
 def _faults(catalog: Catalog, caller: Caller, draft: Draft) -> list[Violation]:
     resource = draft.resource
     if isinstance(resource, Principal):
@@ -118,6 +185,13 @@ def _faults(catalog: Catalog, caller: Caller, draft: Draft) -> list[Violation]:
             return [Violation("/roles", "`service` is kept for Reach's own processes")]
         if resource.name == caller.principal and Role.ADMIN not in resource.roles:
             return [Violation("/roles", "an admin cannot drop its own role; ask another admin")]
+    if isinstance(resource, Issuer):
+        for place, other in catalog.issuers.items():
+            same = (other.issuer, other.audience) == (resource.issuer, resource.audience)
+            if same and place != (caller.workspace, resource.name):
+                return [
+                    Violation("/audience", f"Issuer {'/'.join(place)} already takes these tokens")
+                ]
     if _has_instances(catalog, draft.key):
         return [Violation("/name", "a running provider registers this card; change it there")]
     return []

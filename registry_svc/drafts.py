@@ -8,7 +8,7 @@ import msgspec
 from agent_reach import jsontext
 from agent_reach.errors import ReachError, Violation
 from agent_reach.messages import to_plain
-from agent_reach.resources import Capability, Policy, Resource, parse_resource
+from agent_reach.resources import Capability, Policy, Resource, Workspace, parse_resource
 from agent_reach.resources.parsing import invalid
 from agent_reach.v1 import capability_pb2
 from reach_core.access.policies import Rule
@@ -65,6 +65,7 @@ def _draft(workspace: str, document: str | capability_pb2.Capability) -> Draft:
     resource = parse_resource(fields)
     env = getattr(resource, "env", None) or NONE
     kind = type(resource).__name__
+    workspace = NONE if isinstance(resource, Workspace) else workspace
     if isinstance(resource, Policy):
         Rule(resource)  # a condition that does not compile is refused here
     if isinstance(resource, Capability):

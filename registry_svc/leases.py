@@ -6,14 +6,18 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from agent_reach.errors import ReachError, Reason, Violation
+from agent_reach.resources import Effect
 from agent_reach.resources.parsing import invalid
 from agent_reach.v1 import registry_pb2 as pb
 from reach_core.access.caller import Caller
 from reach_core.catalog.health import Verdict
+from reach_core.catalog.mirror import Mirror
+from reach_core.catalog.model import Catalog
 from reach_core.catalog.records import NONE, WITHDRAWN, Key, Kind, Member, Stored, spec_of
-from registry_svc import layout
-from registry_svc.drafts import Draft
+from registry_svc import layout, versions
+from registry_svc.drafts import Draft, at_position
 from registry_svc.etcd import Delete, Operation, Put, batches
+from registry_svc.hosts import is_own_host
 from registry_svc.store import Store, Writes, reported
 from registry_svc.view import View
 
@@ -31,7 +35,8 @@ class Holding:
 
 
 class Leases:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, mirror: Mirror) -> None:
+        self._mirror = mirror
         self._store = store
 
     async def register(
@@ -40,7 +45,8 @@ class Leases:
         _check(caller, instance, drafts, ttl)
 
         async def plan() -> Writes:
-            return _lasting_cards(self._store.view, drafts)
+            catalog = await self._mirror.reached(self._store.revision)
+            return _lasting_cards(self._store.view, catalog, drafts)
 
         if await plan():
             await self._store.change(caller.principal, plan)
@@ -132,30 +138,46 @@ def _check(caller: Caller, instance: str, drafts: Sequence[Draft], ttl: int) -> 
     if not drafts:
         raise ReachError(Reason.INVALID_REQUEST, "A registration needs at least one card.")
     for draft in drafts:
-        verify = draft.card and draft.card.spec.verify
-        names = [draft.resource.name, *([verify.call] if verify else [])]
-        for name in names:
-            if name not in caller.allow or not caller.reaches(draft.key.env):
+        card = draft.card
+        assert card is not None
+        spec = card.spec
+        verifies_with_its_own = not spec.verify or spec.verify.call in caller.grants[Effect.READ]
+        if not (caller.provides(card) and caller.reaches(spec.env) and verifies_with_its_own):
+            raise ReachError(
+                Reason.PERMISSION_DENIED,
+                f"{caller.principal!r} may not register {card.name} in {spec.env}. An admin can "
+                "add it, and any read that it verifies with, to the principal's `allow` and `envs`.",
+            )
+        for origin in (origin for endpoint in card.endpoints for origin in endpoint.origins):
+            if not is_own_host(caller, origin):
                 raise ReachError(
                     Reason.PERMISSION_DENIED,
-                    f"{caller.principal!r} may not register {name} in {draft.key.env}. "
-                    "An admin can add it to the principal's `allow` and `envs`.",
+                    f"{caller.principal!r} may not register {origin}. An admin can add that "
+                    "host to the principal's `hosts`.",
                 )
 
 
-def _lasting_cards(view: View, drafts: Sequence[Draft]) -> Writes:
+def _lasting_cards(view: View, catalog: Catalog, drafts: Sequence[Draft]) -> Writes:
     """A card outlives its instances, so that operators can see what died."""
-    writes = {}
+    writes: dict[Key, Stored] = {}
     for position, draft in enumerate(drafts):
-        before, after = view.stored(draft.key), Stored(draft.spec, dynamic=True)
+        before, card = view.stored(draft.key), draft.card
+        assert card is not None
         if before and not before.dynamic:
-            fault = "an operator applied a card of this name; delete that one first"
-            raise invalid([Violation(f"/{position}/name", f"{draft.resource.name}: {fault}")])
-        if before and before.fields().get("effect") != after.fields()["effect"]:
-            fault = "changing the effect needs a new major version"
-            raise invalid([Violation(f"/{position}/effect", f"{draft.resource.name}: {fault}")])
-        # Instances differ in their addresses, which is no change to the card.
-        anywhere = {"entrypoints": None}
-        if not before or before.fields() | anywhere != after.fields() | anywhere:
-            writes[draft.key] = after
+            faults = [
+                Violation("/name", "an operator applied a card of this name; delete that first")
+            ]
+        elif card.spec.successor or not card.spec.enabled:
+            faults = [Violation("/enabled", "only an operator sets `enabled` and `successor`")]
+        else:
+            faults = (
+                []
+                if before and card.contract == before.withheld
+                else versions.breakage(before, card)
+            )
+        if faults:
+            named = [Violation(each.path, f"{card.name}: {each.message}") for each in faults]
+            raise invalid(at_position(position, named))
+        if lasting := versions.registered(before, card):
+            writes |= versions.keeping_default(view, catalog, draft.key) | {draft.key: lasting}
     return writes

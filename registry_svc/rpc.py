@@ -38,6 +38,40 @@ class RegistryRpc(Servicer):
     ) -> pb.CreateApiKeyResponse:
         return await self._service.create_api_key(caller, request)
 
+    @unary
+    async def History(
+        self, caller: Caller, request: pb.HistoryRequest, _: Context
+    ) -> pb.HistoryResponse:
+        return await self._service.history(caller, request)
+
+    @unary
+    async def Diff(self, caller: Caller, request: pb.DiffRequest, _: Context) -> pb.DiffResponse:
+        return await self._service.diff(caller, request)
+
+    @unary
+    async def Rollback(
+        self, caller: Caller, request: pb.RollbackRequest, _: Context
+    ) -> pb.RollbackResponse:
+        return await self._service.rollback(caller, request)
+
+    @unary
+    async def Promote(
+        self, caller: Caller, request: pb.PromoteRequest, _: Context
+    ) -> pb.PromoteResponse:
+        return await self._service.promote(caller, request)
+
+    @unary
+    async def RotateApiKey(
+        self, caller: Caller, request: pb.RotateApiKeyRequest, _: Context
+    ) -> pb.RotateApiKeyResponse:
+        return await self._service.rotate_api_key(caller, request)
+
+    @unary
+    async def OpenSession(
+        self, caller: Caller, request: pb.OpenSessionRequest, _: Context
+    ) -> pb.OpenSessionResponse:
+        return await self._service.open_session(caller, request)
+
     @streaming
     def Register(
         self, caller: Caller, requests: AsyncIterator[pb.RegisterRequest]

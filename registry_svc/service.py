@@ -2,7 +2,9 @@
 
 import asyncio
 import math
+import time
 from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import suppress
 from functools import partial
 
 from agent_reach.durations import set_seconds, to_seconds
@@ -15,18 +17,28 @@ from reach_core.access.caller import Caller
 from reach_core.access.rpcs import PROVIDERS, SERVICES, require, require_role
 from reach_core.catalog.mirror import Mirror
 from reach_core.catalog.model import Catalog
-from reach_core.catalog.records import NONE, Key, Kind
+from reach_core.catalog.records import NONE, Key, Kind, Stored
 from reach_core.serving.paging import page
-from registry_svc import lookup
-from registry_svc.api_keys import key_record
-from registry_svc.apply import Plan, plan_apply, plan_delete
+from registry_svc import history, lookup
+from registry_svc.api_keys import key_record, rotation
+from registry_svc.apply import (
+    Plan,
+    plan_apply,
+    plan_delete,
+    plan_promote,
+    plan_rollback,
+    require_manager,
+)
+from registry_svc.differences import differences
 from registry_svc.drafts import Draft, read_drafts
 from registry_svc.leases import DEFAULT_TTL, Holding, Leases
+from registry_svc.sessions import open_session
 from registry_svc.store import Store, Writes
 from registry_svc.watch import StoreFeed
 
 # More documents than this are checked in a thread, so that the process goes on serving.
 _INLINE_DOCUMENTS = 32
+_ROTATION_GRACE = 3600.0
 _WATCHED_KINDS = {Kind.CAPABILITY, Kind.INSTANCE, Kind.VERDICT}
 
 
@@ -34,7 +46,7 @@ class RegistryService:
     def __init__(self, store: Store, mirror: Mirror) -> None:
         self._store = store
         self._mirror = mirror
-        self._leases = Leases(store)
+        self._leases = Leases(store, mirror)
 
     async def apply(self, caller: Caller, request: pb.ApplyRequest) -> pb.ApplyResponse:
         require(caller, "Apply")
@@ -72,41 +84,112 @@ class RegistryService:
         require(caller, "Delete")
         plan, revision = await self._change(
             caller,
-            lambda catalog: plan_delete(catalog, caller, self._find(catalog, caller, request)),
+            lambda catalog: plan_delete(
+                self._store.view, catalog, caller, self._find(catalog, caller, request)
+            ),
         )
         return pb.DeleteResponse(changes=plan.changes, revision=revision)
+
+    async def history(self, caller: Caller, request: pb.HistoryRequest) -> pb.HistoryResponse:
+        require(caller, "History")
+        return history.describe(*await self._versions(caller, request))
+
+    async def diff(self, caller: Caller, request: pb.DiffRequest) -> pb.DiffResponse:
+        require(caller, "Diff")
+        key, versions = await self._versions(caller, request)
+        old = history.pick(key, versions, request.from_change)
+        new = history.pick(key, versions, request.to_change or versions[-1].change)
+        lines = differences(old.fields(), new.fields())
+        return pb.DiffResponse(from_change=old.change, to_change=new.change, differences=lines)
+
+    async def rollback(self, caller: Caller, request: pb.RollbackRequest) -> pb.RollbackResponse:
+        require(caller, "Rollback")
+        key, versions = await self._versions(caller, request)
+        wanted = history.pick(key, versions, request.to_change)
+        plan, revision = await self._change(
+            caller, lambda catalog: plan_rollback(self._store.view, catalog, caller, key, wanted)
+        )
+        return pb.RollbackResponse(changes=plan.changes, revision=revision)
+
+    async def promote(self, caller: Caller, request: pb.PromoteRequest) -> pb.PromoteResponse:
+        require(caller, "Promote")
+        if "@" not in request.name:
+            raise ReachError(Reason.INVALID_REQUEST, "Name the major version, like name@2.")
+        card = pb.GetRequest(name=request.name, env=request.env)
+        plan, revision = await self._change(
+            caller,
+            lambda catalog: plan_promote(self._store.view, self._find(catalog, caller, card)[0]),
+        )
+        return pb.PromoteResponse(changes=plan.changes, revision=revision)
 
     async def create_api_key(
         self, caller: Caller, request: pb.CreateApiKeyRequest
     ) -> pb.CreateApiKeyResponse:
         require(caller, "CreateApiKey")
-        key = new_key()
+        key, ttl = new_key(), to_seconds(request.ttl)
 
         def plan(catalog: Catalog) -> Plan:
-            self._find(catalog, caller, pb.GetRequest(kind=Kind.PRINCIPAL, name=request.principal))
-            return Plan(key_record(caller.workspace, request.principal, key))
+            [place] = self._find(
+                catalog, caller, pb.GetRequest(kind=Kind.PRINCIPAL, name=request.principal)
+            )
+            require_manager(caller, place)
+            holder = catalog.principals.get((place.workspace, place.name))
+            if ttl < 0 or (request.env and not (holder and holder.reaches(request.env))):
+                raise ReachError(
+                    Reason.INVALID_REQUEST,
+                    f"A key needs a positive ttl, and an `env` among those of {place.name}.",
+                )
+            return Plan(key_record(caller.workspace, request.principal, key, request.env, ttl))
 
         _, revision = await self._change(caller, plan)
         return pb.CreateApiKeyResponse(api_key=key, id=key_id(key), revision=revision)
+
+    async def rotate_api_key(
+        self, caller: Caller, request: pb.RotateApiKeyRequest
+    ) -> pb.RotateApiKeyResponse:
+        require(caller, "RotateApiKey")
+        key = new_key()
+        grace = to_seconds(request.grace) if request.HasField("grace") else _ROTATION_GRACE
+
+        def plan(catalog: Catalog) -> Plan:
+            [place] = self._find(catalog, caller, pb.GetRequest(kind=Kind.API_KEY, name=request.id))
+            require_manager(caller, place)
+            return Plan(rotation(place, catalog.api_keys[place.name][1], key, grace))
+
+        _, revision = await self._change(caller, plan)
+        return pb.RotateApiKeyResponse(api_key=key, id=key_id(key), revision=revision)
+
+    async def open_session(
+        self, caller: Caller, request: pb.OpenSessionRequest
+    ) -> pb.OpenSessionResponse:
+        require(caller, "OpenSession")
+        return open_session(self._mirror.catalog, caller, request, time.time())
 
     async def register(
         self, caller: Caller, requests: AsyncIterator[pb.RegisterRequest]
     ) -> AsyncIterator[pb.RegisterResponse]:
         require(caller, "Register")
         holding = None
-        async for request in requests:
-            if holding is None:
-                holding = await self._acquire(caller, request)
-            elif request.withdraw:
-                yield pb.RegisterResponse(revision=await self._leases.withdraw(holding))
-                return
-            elif request.WhichOneof("step"):
-                raise ReachError(Reason.INVALID_REQUEST, "A stream holds one registration.")
-            else:
-                await self._leases.renew(holding)
-            response = pb.RegisterResponse(revision=holding.revision)
-            set_seconds(response.heartbeat, holding.ttl / 3)
-            yield response
+        try:
+            async for request in requests:
+                if holding is None:
+                    holding = await self._acquire(caller, request)
+                elif request.withdraw:
+                    yield pb.RegisterResponse(revision=await self._leases.withdraw(holding))
+                    return
+                elif request.WhichOneof("step"):
+                    raise ReachError(Reason.INVALID_REQUEST, "A stream holds one registration.")
+                else:
+                    await self._leases.renew(holding)
+                response = pb.RegisterResponse(revision=holding.revision)
+                set_seconds(response.heartbeat, holding.ttl / 3)
+                yield response
+        finally:
+            # A broken stream leaves the lease alone, but a revoked key takes its cards with it.
+            key = caller.origin.key_id
+            if holding and key and key not in self._mirror.catalog.api_keys:
+                with suppress(ReachError):
+                    await self._leases.withdraw(holding)
 
     def watch(self, caller: Caller, request: pb.WatchRequest) -> AsyncIterator[pb.WatchResponse]:
         require(caller, "Watch")
@@ -153,6 +236,16 @@ class RegistryService:
         ttl = math.ceil(to_seconds(registration.ttl)) or DEFAULT_TTL
         drafts = await _read(caller, registration.capabilities)
         return await self._leases.register(caller, registration.instance, drafts, ttl)
+
+    async def _versions(
+        self, caller: Caller, request: pb.HistoryRequest | pb.DiffRequest | pb.RollbackRequest
+    ) -> tuple[Key, Sequence[Stored]]:
+        kind, catalog = lookup.managed_kind(caller, request.kind), await self._catalog()
+        if kind is Kind.API_KEY:
+            raise ReachError(Reason.INVALID_REQUEST, "A key has no versions. Make a new one.")
+        view = self._store.view
+        key = lookup.find_with_history(view, catalog, caller, kind, request.name, request.env)
+        return key, await history.versions_of(self._store, key)
 
     async def _catalog(self) -> Catalog:
         return await self._mirror.reached(self._store.revision)

@@ -40,14 +40,14 @@ def answer(
 def _candidate(
     catalog: Catalog, scope: Scope, caller: Caller, hit: Hit, facts: Facts
 ) -> pb.Candidate | None:
-    entry = scope.find(hit.name)
-    if entry is None or entry.card is None:
+    entry = scope.find(hit.name, caller)
+    if entry is None or (card := entry.card_for(caller)) is None:
         return None
     try:
         blocked = decide(catalog, caller, Request(hit.name, scope.env), facts).blocked
     except ReachError as refusal:
         blocked = refusal
-    spec = entry.card.spec
+    spec = card.spec
     return pb.Candidate(
         name=spec.name,
         score=round(hit.score, 4),

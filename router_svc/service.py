@@ -4,10 +4,6 @@ import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from weakref import WeakKeyDictionary
-
-import numpy as np
-from numpy.typing import NDArray
 
 from agent_reach.errors import ReachError, Reason
 from agent_reach.v1 import router_pb2 as pb
@@ -15,7 +11,9 @@ from reach_core.access.caller import Caller
 from reach_core.access.decision import Facts, choose_scope
 from reach_core.access.rpcs import require
 from reach_core.catalog.mirror import Mirror
+from reach_core.catalog.model import Scope
 from router_svc import candidates
+from router_svc.masks import Masks
 from router_svc.ranking import Index, Ranking, Verdict
 from router_svc.settings import RouterSettings
 from router_svc.shelves import Shelves
@@ -23,7 +21,6 @@ from router_svc.shelves import Shelves
 MAX_INTENT_CHARACTERS = 4000
 DEFAULT_LIMIT, MAX_LIMIT = 5, 50
 _INDEX_WAIT = 5.0
-_MAX_MASKS = 1024
 
 
 class RouterService:
@@ -32,8 +29,7 @@ class RouterService:
         self._shelves = Shelves(settings, mirror, folder)
         # Searching takes milliseconds, which calls in the same process must not wait for.
         self._searching = ThreadPoolExecutor(2, thread_name_prefix="search")
-        self._masks: WeakKeyDictionary[Index, dict[tuple[str, ...], NDArray[np.bool_]]]
-        self._masks = WeakKeyDictionary()
+        self._masks = Masks()
 
     async def run(self) -> None:
         try:
@@ -57,7 +53,7 @@ class RouterService:
         if index := self._shelves.index(scope):
             semantic = index.semantic
             ranking = await asyncio.get_running_loop().run_in_executor(
-                self._searching, self._search, index, caller, request.intent, limit
+                self._searching, self._search, index, scope, caller, request.intent, limit
             )
         elif scope.listings:
             raise ReachError(Reason.UNAVAILABLE, "The index is being built. Try again shortly.")
@@ -83,12 +79,7 @@ class RouterService:
                 while self._shelves.revision < revision:
                     await self._shelves.built.wait()
 
-    def _search(self, index: Index, caller: Caller, intent: str, limit: int) -> Ranking:
-        allow, allowed = caller.allow, None
-        if not allow.everything:
-            masks = self._masks.setdefault(index, {})
-            if (allowed := masks.get(allow.texts)) is None:
-                if len(masks) >= _MAX_MASKS:
-                    masks.clear()
-                allowed = masks[allow.texts] = np.array([n in allow for n in index.names], np.bool_)
-        return index.search(intent, limit=limit, allowed=allowed)
+    def _search(
+        self, index: Index, scope: Scope, caller: Caller, intent: str, limit: int
+    ) -> Ranking:
+        return index.search(intent, limit=limit, allowed=self._masks.of(index, scope, caller))

@@ -5,7 +5,8 @@ from agent_reach.resources.capability import Capability, Effect, Entrypoint, Ide
 from agent_reach.resources.credential import Credential
 from agent_reach.resources.parsing import KINDS, load_cards, parse_card, parse_resource
 from agent_reach.resources.policy import Policy, Quota
-from agent_reach.resources.principal import Principal, Role
+from agent_reach.resources.principal import Issuer, Principal, Role
+from agent_reach.resources.workspace import Workspace
 
 __all__ = [
     "KINDS",
@@ -14,12 +15,14 @@ __all__ = [
     "Effect",
     "Entrypoint",
     "Idempotency",
+    "Issuer",
     "Model",
     "Policy",
     "Principal",
     "Quota",
     "Resource",
     "Role",
+    "Workspace",
     "load_cards",
     "parse_card",
     "parse_resource",

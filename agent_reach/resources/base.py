@@ -78,6 +78,7 @@ Name = Annotated[
 Pattern = Annotated[
     str, matching(r"[A-Za-z0-9_.*-]{1,128}", "use a name, in which `*` stands for any text")
 ]
+Scope = Annotated[str, matching(r"[A-Za-z0-9_.:/*-]{1,128}", "use a word like orders:refund")]
 HeaderName = Annotated[str, matching(r"[A-Za-z0-9_!#$%&*+.^`|~-]+", "not a header name")]
 
 

@@ -12,6 +12,7 @@ from agent_reach.resources.base import (
     Name,
     Pattern,
     Resource,
+    Scope,
     Seconds,
     exactly_one,
     matching,
@@ -113,6 +114,11 @@ class Capability(Resource):
     version: Version = "1.0.0"
     env: Name
     owner: str = ""
+    enabled: bool = True
+    successor: Name | None = None
+    visible_to: list[Pattern] = []
+    scopes: list[Scope] = []
+    require_end_user: bool = False
     description: Sentence
     examples: Annotated[list[Sentence], Field(max_length=200)] = []
     not_for: Annotated[list[Sentence], Field(max_length=50)] = []

@@ -1,6 +1,15 @@
 """Who calls, and what they are granted."""
 
-from agent_reach.resources.base import Choice, Pattern, Resource
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, PlainSerializer
+
+from agent_reach.resources.base import Choice, Model, Name, Pattern, Resource, Scope, matching
+from agent_reach.resources.capability import Effect
+
+Host = Annotated[
+    str, matching(r"[\w.*:/\[\]-]{1,255}", "give a host, host:port or network; `*` is any text")
+]
 
 
 class Role(Choice):
@@ -12,9 +21,55 @@ class Role(Choice):
     SERVICE = "service"  # Reach's own processes; cannot be granted
 
 
+class Grant(Model):
+    names: Annotated[list[Pattern], Field(min_length=1)]
+    effects: list[Effect] = list(Effect)
+
+
+def _from_pattern(value: Any) -> Any:
+    return {"names": [value]} if isinstance(value, str) else value
+
+
+def _to_pattern(grant: Grant) -> Any:
+    plain = len(grant.names) == 1 and grant.effects == list(Effect)
+    return grant.names[0] if plain else grant.document()
+
+
+class Sessions(Model):
+    """Makes a principal a trusted application."""
+
+    # The agents that it may open sessions for, and so name the end user of.
+    agents: Annotated[list[Pattern], Field(min_length=1)]
+    # The capabilities that it may grant them for a while.
+    grants: list[Pattern] = []
+
+
 class Principal(Resource):
     description: str = ""
     roles: list[Role] = [Role.AGENT]
-    # The capabilities that it may call or, as a provider, register.
-    allow: list[Pattern] = []
+    # The capabilities that it may call or, as a provider, register. A pattern grants every effect.
+    allow: list[Annotated[Grant, BeforeValidator(_from_pattern), PlainSerializer(_to_pattern)]] = []
+    # It may call a card that lists `scopes` only if it holds them all.
+    scopes: list[Scope] = []
     envs: list[Pattern] = ["*"]
+    # Where a provider's cards may point. Default: the address that it connects from.
+    hosts: list[Host] = []
+    sessions: Sessions | None = None
+    # Refuse its calls outside a session, so that it cannot step round a session's budget.
+    require_session: bool = False
+
+
+class Issuer(Resource):
+    """An OIDC issuer whose JWTs log in, beside API keys."""
+
+    issuer: Annotated[str, matching(r"https?://[^\s@]+", "give the tokens' `iss`, a URL")]
+    audience: Annotated[str, Field(min_length=1)]
+    # Default: what the issuer's discovery document says.
+    jwks_uri: Annotated[str, matching(r"(https?://[^\s@]+)?", "give a URL")] = ""
+    # From a value of `claim`, in which `*` is any text, to a principal. The first that fits counts.
+    claim: str = "sub"
+    principals: Annotated[dict[str, Name], Field(min_length=1)]
+    # The claim that names a verified end user, if its tokens stand for one.
+    end_user_claim: str = ""
+    # Binds its callers to one environment.
+    only_env: Name | None = None

@@ -108,6 +108,11 @@ class Capability(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     ENV_FIELD_NUMBER: _builtins.int
     OWNER_FIELD_NUMBER: _builtins.int
+    ENABLED_FIELD_NUMBER: _builtins.int
+    SUCCESSOR_FIELD_NUMBER: _builtins.int
+    VISIBLE_TO_FIELD_NUMBER: _builtins.int
+    SCOPES_FIELD_NUMBER: _builtins.int
+    REQUIRE_END_USER_FIELD_NUMBER: _builtins.int
     DESCRIPTION_FIELD_NUMBER: _builtins.int
     EXAMPLES_FIELD_NUMBER: _builtins.int
     NOT_FOR_FIELD_NUMBER: _builtins.int
@@ -142,6 +147,12 @@ class Capability(_message.Message):
     """Required. A card exists in one environment and never affects another."""
     owner: _builtins.str
     """The team that answers for it."""
+    enabled: _builtins.bool
+    """False withdraws it at once. Default true. Only an operator sets this and `successor`."""
+    successor: _builtins.str
+    """What to use instead. With `enabled: false`, a call fails with RETIRED and names it."""
+    require_end_user: _builtins.bool
+    """Refuse a call that has no verified end user."""
     description: _builtins.str
     """Required. What it does, in the words that an agent would use to ask for it."""
     effect: Global___Effect.ValueType
@@ -164,6 +175,14 @@ class Capability(_message.Message):
     """Cost per second, minute, hour or day, over all callers: `60/m`."""
     burst: _builtins.float
     """The most that can be drawn at once. Default: the number in `rate_limit`."""
+    @_builtins.property
+    def visible_to(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Only these principals see or call this version; `*` stands for any text. Default: all."""
+
+    @_builtins.property
+    def scopes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """A caller must hold all of these, besides a grant of the name."""
+
     @_builtins.property
     def examples(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Intents that it serves. A few of them improve routing more than anything else."""
@@ -220,6 +239,11 @@ class Capability(_message.Message):
         version: _builtins.str = ...,
         env: _builtins.str = ...,
         owner: _builtins.str = ...,
+        enabled: _builtins.bool | None = ...,
+        successor: _builtins.str = ...,
+        visible_to: _abc.Iterable[_builtins.str] | None = ...,
+        scopes: _abc.Iterable[_builtins.str] | None = ...,
+        require_end_user: _builtins.bool = ...,
         description: _builtins.str = ...,
         examples: _abc.Iterable[_builtins.str] | None = ...,
         not_for: _abc.Iterable[_builtins.str] | None = ...,
@@ -246,18 +270,22 @@ class Capability(_message.Message):
         normalize: _abc.Mapping[_builtins.str, Global___Conversion] | None = ...,
         refusal: Global___Refusal | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_burst", b"_burst", "_cost", b"_cost", "burst", b"burst", "cache", b"cache", "cost", b"cost", "deadline", b"deadline", "freshness", b"freshness", "latency_sla", b"latency_sla", "probe", b"probe", "refusal", b"refusal", "result", b"result", "retry", b"retry", "verify", b"verify"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_burst", b"_burst", "_cost", b"_cost", "_enabled", b"_enabled", "burst", b"burst", "cache", b"cache", "cost", b"cost", "deadline", b"deadline", "enabled", b"enabled", "freshness", b"freshness", "latency_sla", b"latency_sla", "probe", b"probe", "refusal", b"refusal", "result", b"result", "retry", b"retry", "verify", b"verify"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_burst", b"_burst", "_cost", b"_cost", "burst", b"burst", "cache", b"cache", "cost", b"cost", "deadline", b"deadline", "description", b"description", "display_name", b"display_name", "effect", b"effect", "entrypoints", b"entrypoints", "env", b"env", "examples", b"examples", "fallback_message", b"fallback_message", "freshness", b"freshness", "input_schema", b"input_schema", "invalidates", b"invalidates", "latency_sla", b"latency_sla", "lock", b"lock", "name", b"name", "normalize", b"normalize", "not_for", b"not_for", "output_schema", b"output_schema", "owner", b"owner", "probe", b"probe", "rate_limit", b"rate_limit", "refusal", b"refusal", "require_key", b"require_key", "result", b"result", "retry", b"retry", "sensitive", b"sensitive", "verify", b"verify", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_burst", b"_burst", "_cost", b"_cost", "_enabled", b"_enabled", "burst", b"burst", "cache", b"cache", "cost", b"cost", "deadline", b"deadline", "description", b"description", "display_name", b"display_name", "effect", b"effect", "enabled", b"enabled", "entrypoints", b"entrypoints", "env", b"env", "examples", b"examples", "fallback_message", b"fallback_message", "freshness", b"freshness", "input_schema", b"input_schema", "invalidates", b"invalidates", "latency_sla", b"latency_sla", "lock", b"lock", "name", b"name", "normalize", b"normalize", "not_for", b"not_for", "output_schema", b"output_schema", "owner", b"owner", "probe", b"probe", "rate_limit", b"rate_limit", "refusal", b"refusal", "require_end_user", b"require_end_user", "require_key", b"require_key", "result", b"result", "retry", b"retry", "scopes", b"scopes", "sensitive", b"sensitive", "successor", b"successor", "verify", b"verify", "version", b"version", "visible_to", b"visible_to"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__burst: _TypeAlias = _typing.Literal["burst"]  # noqa: Y015
     _WhichOneofArgType__burst: _TypeAlias = _typing.Literal["_burst", b"_burst"]  # noqa: Y015
     _WhichOneofReturnType__cost: _TypeAlias = _typing.Literal["cost"]  # noqa: Y015
     _WhichOneofArgType__cost: _TypeAlias = _typing.Literal["_cost", b"_cost"]  # noqa: Y015
+    _WhichOneofReturnType__enabled: _TypeAlias = _typing.Literal["enabled"]  # noqa: Y015
+    _WhichOneofArgType__enabled: _TypeAlias = _typing.Literal["_enabled", b"_enabled"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__burst) -> _WhichOneofReturnType__burst | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__cost) -> _WhichOneofReturnType__cost | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__enabled) -> _WhichOneofReturnType__enabled | None: ...
 
 Global___Capability: _TypeAlias = Capability  # noqa: Y015
 

@@ -28,8 +28,10 @@ if _version_not_supported:
 class RegistryServiceStub:
     """The catalogue, and the only service that talks to etcd.
 
-    Every RPC of every service needs the metadata `authorization: Bearer API_KEY`. An error carries
-    a google.rpc.ErrorInfo whose reason is stable.
+    Every RPC of every service needs the metadata `authorization: Bearer API_KEY`, or a JWT in the
+    key's place. An agent sends a session's token as `x-reach-session`, and an admin of the default
+    workspace acts in another with `x-reach-workspace`. An error carries a
+    google.rpc.ErrorInfo whose reason is stable.
     """
 
     def __init__(self, channel):
@@ -57,6 +59,36 @@ class RegistryServiceStub:
                 '/agent_reach.v1.RegistryService/Delete',
                 request_serializer=agent__reach_dot_v1_dot_registry__pb2.DeleteRequest.SerializeToString,
                 response_deserializer=agent__reach_dot_v1_dot_registry__pb2.DeleteResponse.FromString,
+                _registered_method=True)
+        self.History = channel.unary_unary(
+                '/agent_reach.v1.RegistryService/History',
+                request_serializer=agent__reach_dot_v1_dot_registry__pb2.HistoryRequest.SerializeToString,
+                response_deserializer=agent__reach_dot_v1_dot_registry__pb2.HistoryResponse.FromString,
+                _registered_method=True)
+        self.Diff = channel.unary_unary(
+                '/agent_reach.v1.RegistryService/Diff',
+                request_serializer=agent__reach_dot_v1_dot_registry__pb2.DiffRequest.SerializeToString,
+                response_deserializer=agent__reach_dot_v1_dot_registry__pb2.DiffResponse.FromString,
+                _registered_method=True)
+        self.Rollback = channel.unary_unary(
+                '/agent_reach.v1.RegistryService/Rollback',
+                request_serializer=agent__reach_dot_v1_dot_registry__pb2.RollbackRequest.SerializeToString,
+                response_deserializer=agent__reach_dot_v1_dot_registry__pb2.RollbackResponse.FromString,
+                _registered_method=True)
+        self.Promote = channel.unary_unary(
+                '/agent_reach.v1.RegistryService/Promote',
+                request_serializer=agent__reach_dot_v1_dot_registry__pb2.PromoteRequest.SerializeToString,
+                response_deserializer=agent__reach_dot_v1_dot_registry__pb2.PromoteResponse.FromString,
+                _registered_method=True)
+        self.RotateApiKey = channel.unary_unary(
+                '/agent_reach.v1.RegistryService/RotateApiKey',
+                request_serializer=agent__reach_dot_v1_dot_registry__pb2.RotateApiKeyRequest.SerializeToString,
+                response_deserializer=agent__reach_dot_v1_dot_registry__pb2.RotateApiKeyResponse.FromString,
+                _registered_method=True)
+        self.OpenSession = channel.unary_unary(
+                '/agent_reach.v1.RegistryService/OpenSession',
+                request_serializer=agent__reach_dot_v1_dot_registry__pb2.OpenSessionRequest.SerializeToString,
+                response_deserializer=agent__reach_dot_v1_dot_registry__pb2.OpenSessionResponse.FromString,
                 _registered_method=True)
         self.CreateApiKey = channel.unary_unary(
                 '/agent_reach.v1.RegistryService/CreateApiKey',
@@ -93,8 +125,10 @@ class RegistryServiceStub:
 class RegistryServiceServicer:
     """The catalogue, and the only service that talks to etcd.
 
-    Every RPC of every service needs the metadata `authorization: Bearer API_KEY`. An error carries
-    a google.rpc.ErrorInfo whose reason is stable.
+    Every RPC of every service needs the metadata `authorization: Bearer API_KEY`, or a JWT in the
+    key's place. An agent sends a session's token as `x-reach-session`, and an admin of the default
+    workspace acts in another with `x-reach-workspace`. An error carries a
+    google.rpc.ErrorInfo whose reason is stable.
     """
 
     def Apply(self, request, context):
@@ -121,6 +155,48 @@ class RegistryServiceServicer:
 
     def Delete(self, request, context):
         """Removes one resource. Deleting a Principal also revokes its keys.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def History(self, request, context):
+        """Returns the last 100 changes of a resource, even of a deleted one.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Diff(self, request, context):
+        """Compares two versions of a resource.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Rollback(self, request, context):
+        """Restores an earlier version, as a new change. A provider that registers again does not undo it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Promote(self, request, context):
+        """Makes a major version the one that serves callers who pin none.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RotateApiKey(self, request, context):
+        """Replaces a key with a like one. The old one works on for a grace period.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def OpenSession(self, request, context):
+        """For a trusted application: opens a session for an agent's task and end user.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -194,6 +270,36 @@ def add_RegistryServiceServicer_to_server(servicer, server):
                     request_deserializer=agent__reach_dot_v1_dot_registry__pb2.DeleteRequest.FromString,
                     response_serializer=agent__reach_dot_v1_dot_registry__pb2.DeleteResponse.SerializeToString,
             ),
+            'History': grpc.unary_unary_rpc_method_handler(
+                    servicer.History,
+                    request_deserializer=agent__reach_dot_v1_dot_registry__pb2.HistoryRequest.FromString,
+                    response_serializer=agent__reach_dot_v1_dot_registry__pb2.HistoryResponse.SerializeToString,
+            ),
+            'Diff': grpc.unary_unary_rpc_method_handler(
+                    servicer.Diff,
+                    request_deserializer=agent__reach_dot_v1_dot_registry__pb2.DiffRequest.FromString,
+                    response_serializer=agent__reach_dot_v1_dot_registry__pb2.DiffResponse.SerializeToString,
+            ),
+            'Rollback': grpc.unary_unary_rpc_method_handler(
+                    servicer.Rollback,
+                    request_deserializer=agent__reach_dot_v1_dot_registry__pb2.RollbackRequest.FromString,
+                    response_serializer=agent__reach_dot_v1_dot_registry__pb2.RollbackResponse.SerializeToString,
+            ),
+            'Promote': grpc.unary_unary_rpc_method_handler(
+                    servicer.Promote,
+                    request_deserializer=agent__reach_dot_v1_dot_registry__pb2.PromoteRequest.FromString,
+                    response_serializer=agent__reach_dot_v1_dot_registry__pb2.PromoteResponse.SerializeToString,
+            ),
+            'RotateApiKey': grpc.unary_unary_rpc_method_handler(
+                    servicer.RotateApiKey,
+                    request_deserializer=agent__reach_dot_v1_dot_registry__pb2.RotateApiKeyRequest.FromString,
+                    response_serializer=agent__reach_dot_v1_dot_registry__pb2.RotateApiKeyResponse.SerializeToString,
+            ),
+            'OpenSession': grpc.unary_unary_rpc_method_handler(
+                    servicer.OpenSession,
+                    request_deserializer=agent__reach_dot_v1_dot_registry__pb2.OpenSessionRequest.FromString,
+                    response_serializer=agent__reach_dot_v1_dot_registry__pb2.OpenSessionResponse.SerializeToString,
+            ),
             'CreateApiKey': grpc.unary_unary_rpc_method_handler(
                     servicer.CreateApiKey,
                     request_deserializer=agent__reach_dot_v1_dot_registry__pb2.CreateApiKeyRequest.FromString,
@@ -235,8 +341,10 @@ def add_RegistryServiceServicer_to_server(servicer, server):
 class RegistryService:
     """The catalogue, and the only service that talks to etcd.
 
-    Every RPC of every service needs the metadata `authorization: Bearer API_KEY`. An error carries
-    a google.rpc.ErrorInfo whose reason is stable.
+    Every RPC of every service needs the metadata `authorization: Bearer API_KEY`, or a JWT in the
+    key's place. An agent sends a session's token as `x-reach-session`, and an admin of the default
+    workspace acts in another with `x-reach-workspace`. An error carries a
+    google.rpc.ErrorInfo whose reason is stable.
     """
 
     @staticmethod
@@ -337,6 +445,168 @@ class RegistryService:
             '/agent_reach.v1.RegistryService/Delete',
             agent__reach_dot_v1_dot_registry__pb2.DeleteRequest.SerializeToString,
             agent__reach_dot_v1_dot_registry__pb2.DeleteResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def History(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/agent_reach.v1.RegistryService/History',
+            agent__reach_dot_v1_dot_registry__pb2.HistoryRequest.SerializeToString,
+            agent__reach_dot_v1_dot_registry__pb2.HistoryResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Diff(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/agent_reach.v1.RegistryService/Diff',
+            agent__reach_dot_v1_dot_registry__pb2.DiffRequest.SerializeToString,
+            agent__reach_dot_v1_dot_registry__pb2.DiffResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Rollback(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/agent_reach.v1.RegistryService/Rollback',
+            agent__reach_dot_v1_dot_registry__pb2.RollbackRequest.SerializeToString,
+            agent__reach_dot_v1_dot_registry__pb2.RollbackResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Promote(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/agent_reach.v1.RegistryService/Promote',
+            agent__reach_dot_v1_dot_registry__pb2.PromoteRequest.SerializeToString,
+            agent__reach_dot_v1_dot_registry__pb2.PromoteResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RotateApiKey(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/agent_reach.v1.RegistryService/RotateApiKey',
+            agent__reach_dot_v1_dot_registry__pb2.RotateApiKeyRequest.SerializeToString,
+            agent__reach_dot_v1_dot_registry__pb2.RotateApiKeyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def OpenSession(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/agent_reach.v1.RegistryService/OpenSession',
+            agent__reach_dot_v1_dot_registry__pb2.OpenSessionRequest.SerializeToString,
+            agent__reach_dot_v1_dot_registry__pb2.OpenSessionResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -29,8 +29,10 @@ GRPC_VERSION: str
 class RegistryServiceStub:
     """The catalogue, and the only service that talks to etcd.
 
-    Every RPC of every service needs the metadata `authorization: Bearer API_KEY`. An error carries
-    a google.rpc.ErrorInfo whose reason is stable.
+    Every RPC of every service needs the metadata `authorization: Bearer API_KEY`, or a JWT in the
+    key's place. An agent sends a session's token as `x-reach-session`, and an admin of the default
+    workspace acts in another with `x-reach-workspace`. An error carries a
+    google.rpc.ErrorInfo whose reason is stable.
     """
 
     @_typing.overload
@@ -47,6 +49,18 @@ class RegistryServiceStub:
     """Returns the resources that the caller may see, in pages."""
     Delete: _grpc.UnaryUnaryMultiCallable[_registry_pb2.DeleteRequest, _registry_pb2.DeleteResponse]
     """Removes one resource. Deleting a Principal also revokes its keys."""
+    History: _grpc.UnaryUnaryMultiCallable[_registry_pb2.HistoryRequest, _registry_pb2.HistoryResponse]
+    """Returns the last 100 changes of a resource, even of a deleted one."""
+    Diff: _grpc.UnaryUnaryMultiCallable[_registry_pb2.DiffRequest, _registry_pb2.DiffResponse]
+    """Compares two versions of a resource."""
+    Rollback: _grpc.UnaryUnaryMultiCallable[_registry_pb2.RollbackRequest, _registry_pb2.RollbackResponse]
+    """Restores an earlier version, as a new change. A provider that registers again does not undo it."""
+    Promote: _grpc.UnaryUnaryMultiCallable[_registry_pb2.PromoteRequest, _registry_pb2.PromoteResponse]
+    """Makes a major version the one that serves callers who pin none."""
+    RotateApiKey: _grpc.UnaryUnaryMultiCallable[_registry_pb2.RotateApiKeyRequest, _registry_pb2.RotateApiKeyResponse]
+    """Replaces a key with a like one. The old one works on for a grace period."""
+    OpenSession: _grpc.UnaryUnaryMultiCallable[_registry_pb2.OpenSessionRequest, _registry_pb2.OpenSessionResponse]
+    """For a trusted application: opens a session for an agent's task and end user."""
     CreateApiKey: _grpc.UnaryUnaryMultiCallable[_registry_pb2.CreateApiKeyRequest, _registry_pb2.CreateApiKeyResponse]
     """Makes a key for a principal. Only its hash is kept, so it is shown once."""
     Register: _grpc.StreamStreamMultiCallable[_registry_pb2.RegisterRequest, _registry_pb2.RegisterResponse]
@@ -69,8 +83,10 @@ class RegistryServiceStub:
 class RegistryServiceAsyncStub(RegistryServiceStub):
     """The catalogue, and the only service that talks to etcd.
 
-    Every RPC of every service needs the metadata `authorization: Bearer API_KEY`. An error carries
-    a google.rpc.ErrorInfo whose reason is stable.
+    Every RPC of every service needs the metadata `authorization: Bearer API_KEY`, or a JWT in the
+    key's place. An agent sends a session's token as `x-reach-session`, and an admin of the default
+    workspace acts in another with `x-reach-workspace`. An error carries a
+    google.rpc.ErrorInfo whose reason is stable.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -84,6 +100,18 @@ class RegistryServiceAsyncStub(RegistryServiceStub):
     """Returns the resources that the caller may see, in pages."""
     Delete: _aio.UnaryUnaryMultiCallable[_registry_pb2.DeleteRequest, _registry_pb2.DeleteResponse]  # type: ignore[assignment]
     """Removes one resource. Deleting a Principal also revokes its keys."""
+    History: _aio.UnaryUnaryMultiCallable[_registry_pb2.HistoryRequest, _registry_pb2.HistoryResponse]  # type: ignore[assignment]
+    """Returns the last 100 changes of a resource, even of a deleted one."""
+    Diff: _aio.UnaryUnaryMultiCallable[_registry_pb2.DiffRequest, _registry_pb2.DiffResponse]  # type: ignore[assignment]
+    """Compares two versions of a resource."""
+    Rollback: _aio.UnaryUnaryMultiCallable[_registry_pb2.RollbackRequest, _registry_pb2.RollbackResponse]  # type: ignore[assignment]
+    """Restores an earlier version, as a new change. A provider that registers again does not undo it."""
+    Promote: _aio.UnaryUnaryMultiCallable[_registry_pb2.PromoteRequest, _registry_pb2.PromoteResponse]  # type: ignore[assignment]
+    """Makes a major version the one that serves callers who pin none."""
+    RotateApiKey: _aio.UnaryUnaryMultiCallable[_registry_pb2.RotateApiKeyRequest, _registry_pb2.RotateApiKeyResponse]  # type: ignore[assignment]
+    """Replaces a key with a like one. The old one works on for a grace period."""
+    OpenSession: _aio.UnaryUnaryMultiCallable[_registry_pb2.OpenSessionRequest, _registry_pb2.OpenSessionResponse]  # type: ignore[assignment]
+    """For a trusted application: opens a session for an agent's task and end user."""
     CreateApiKey: _aio.UnaryUnaryMultiCallable[_registry_pb2.CreateApiKeyRequest, _registry_pb2.CreateApiKeyResponse]  # type: ignore[assignment]
     """Makes a key for a principal. Only its hash is kept, so it is shown once."""
     Register: _aio.StreamStreamMultiCallable[_registry_pb2.RegisterRequest, _registry_pb2.RegisterResponse]  # type: ignore[assignment]
@@ -105,8 +133,10 @@ class RegistryServiceAsyncStub(RegistryServiceStub):
 class RegistryServiceServicer(metaclass=_abc_1.ABCMeta):
     """The catalogue, and the only service that talks to etcd.
 
-    Every RPC of every service needs the metadata `authorization: Bearer API_KEY`. An error carries
-    a google.rpc.ErrorInfo whose reason is stable.
+    Every RPC of every service needs the metadata `authorization: Bearer API_KEY`, or a JWT in the
+    key's place. An agent sends a session's token as `x-reach-session`, and an admin of the default
+    workspace acts in another with `x-reach-workspace`. An error carries a
+    google.rpc.ErrorInfo whose reason is stable.
     """
 
     @_abc_1.abstractmethod
@@ -142,6 +172,54 @@ class RegistryServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_registry_pb2.DeleteResponse, _abc.Awaitable[_registry_pb2.DeleteResponse]]:
         """Removes one resource. Deleting a Principal also revokes its keys."""
+
+    @_abc_1.abstractmethod
+    def History(
+        self,
+        request: _registry_pb2.HistoryRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_registry_pb2.HistoryResponse, _abc.Awaitable[_registry_pb2.HistoryResponse]]:
+        """Returns the last 100 changes of a resource, even of a deleted one."""
+
+    @_abc_1.abstractmethod
+    def Diff(
+        self,
+        request: _registry_pb2.DiffRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_registry_pb2.DiffResponse, _abc.Awaitable[_registry_pb2.DiffResponse]]:
+        """Compares two versions of a resource."""
+
+    @_abc_1.abstractmethod
+    def Rollback(
+        self,
+        request: _registry_pb2.RollbackRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_registry_pb2.RollbackResponse, _abc.Awaitable[_registry_pb2.RollbackResponse]]:
+        """Restores an earlier version, as a new change. A provider that registers again does not undo it."""
+
+    @_abc_1.abstractmethod
+    def Promote(
+        self,
+        request: _registry_pb2.PromoteRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_registry_pb2.PromoteResponse, _abc.Awaitable[_registry_pb2.PromoteResponse]]:
+        """Makes a major version the one that serves callers who pin none."""
+
+    @_abc_1.abstractmethod
+    def RotateApiKey(
+        self,
+        request: _registry_pb2.RotateApiKeyRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_registry_pb2.RotateApiKeyResponse, _abc.Awaitable[_registry_pb2.RotateApiKeyResponse]]:
+        """Replaces a key with a like one. The old one works on for a grace period."""
+
+    @_abc_1.abstractmethod
+    def OpenSession(
+        self,
+        request: _registry_pb2.OpenSessionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_registry_pb2.OpenSessionResponse, _abc.Awaitable[_registry_pb2.OpenSessionResponse]]:
+        """For a trusted application: opens a session for an agent's task and end user."""
 
     @_abc_1.abstractmethod
     def CreateApiKey(

@@ -10,26 +10,27 @@ from executor_svc.admission.counters import Counters, Limit, wait_for
 from executor_svc.call import Call
 from reach_core.access.caller import Caller
 from reach_core.access.decision import Decision
+from reach_core.access.sessions import Session
+from reach_core.catalog.card import Card
 from reach_core.catalog.model import Catalog
 
 WARN_FROM = 0.7
+# A call that was parked within a session may run after it, and draws from the same budget.
+_PARKED_AFTER_SESSION = 7 * 86400.0
 
 
 def limits_on(catalog: Catalog, caller: Caller, decision: Decision) -> list[Limit]:
     scope, spec = decision.scope, decision.card.spec
+    limits = _session_limits(caller, caller.session, decision.card) if caller.session else []
     allowances = catalog.allowances(scope)
     if not (spec.cost and (spec.rate_limit or allowances)):
-        return []
-    place, limits = f"{scope.workspace}/{scope.env}", []
+        return limits
+    place, cost = f"{scope.workspace}/{scope.env}", spec.cost
     if spec.rate_limit:
         count, _, unit = spec.rate_limit.partition("/")
         label = f"the rate limit of {spec.name} ({spec.rate_limit})"
-        rate = int(count) / parse_duration(f"1{unit}")
-        limits.append(
-            Limit(
-                f"{place}/card/{spec.name}", label, rate, spec.burst or max(int(count), spec.cost)
-            )
-        )
+        burst, rate = spec.burst or max(int(count), cost), int(count) / parse_duration(f"1{unit}")
+        limits.append(Limit(f"{place}/card/{spec.name}", label, cost, burst, rate))
     for allowance in allowances:
         quota, principals = allowance.spec, allowance.principals
         if spec.name not in allowance.capabilities:
@@ -39,28 +40,41 @@ def limits_on(catalog: Catalog, caller: Caller, decision: Decision) -> list[Limi
         key = f"{place}/quota/{quota.env}/{quota.name}/{caller.principal if principals else ''}"
         if rate := quota.per_minute or 0:
             label = f"quota {quota.name!r} ({rate:g} a minute)"
-            limits.append(Limit(f"{key}/m", label, rate / 60, quota.burst or rate))
+            limits.append(Limit(f"{key}/m", label, cost, quota.burst or rate, rate / 60))
         if rate := quota.per_day or 0:
-            limits.append(
-                Limit(f"{key}/d", f"quota {quota.name!r} ({rate:g} a day)", rate / 86400, rate)
-            )
+            label = f"quota {quota.name!r} ({rate:g} a day)"
+            limits.append(Limit(f"{key}/d", label, cost, rate, rate / 86400))
     return limits
 
 
-async def charge(
-    counters: Counters, call: Call, limits: list[Limit], cost: float, *, dry: bool = False
-) -> None:
-    """Draw the cost, waiting for it if the caller asked to. Raises QUOTA_EXCEEDED."""
+def _session_limits(caller: Caller, session: Session, card: Card) -> list[Limit]:
+    limits, key, until = [], f"session/{session.id}", session.expires + _PARKED_AFTER_SESSION
+    if session.budget is not None and card.spec.cost:
+        label = f"the session's budget ({session.budget:g})"
+        limits.append(Limit(key, label, card.spec.cost, session.budget, until=until))
+    if not caller.is_granted(card) and (lent := caller.lent_for(card)):
+        calls = lent.grant.calls
+        label = f"the session's grant ({calls} call{'s' * (calls > 1)})"
+        limits.append(Limit(f"{key}/{lent.position}", label, 1, calls, until=session.expires))
+    return limits
+
+
+async def charge(counters: Counters, call: Call, limits: list[Limit], *, dry: bool = False) -> None:
+    """Draw from all, waiting if the caller asked to. Raises the `ReachError` that refuses."""
     for limit in limits:
-        if cost > limit.capacity:
+        if limit.cost > limit.capacity and not limit.until:
             raise ReachError(
                 Reason.QUOTA_EXCEEDED,
-                f"One call costs {cost:g}, which is more than {limit.label} ever holds.",
+                f"One call costs {limit.cost:g}, which is more than {limit.label} ever holds.",
             )
     # Half of the time is kept for the call itself.
     patience = max(min(call.invocation.wait, (call.deadline - monotonic()) / 2), 0.0)
-    left = await counters.take(limits, cost, -1 if dry else patience)
+    left = await counters.take(limits, -1 if dry else patience)
     wait, tightest = max(zip(map(wait_for, limits, left), limits, strict=True))
+    if wait == math.inf:
+        raise ReachError(
+            Reason.BUDGET_SPENT, f"Too little of {tightest.label} is left. Ask for a new session."
+        )
     if wait > patience:
         raise ReachError(
             Reason.QUOTA_EXCEEDED,

@@ -53,10 +53,11 @@ def events_of(call: Call, result: Result) -> list[Event]:
         detail["version"] = version
     if invocation.intent:
         detail["intent"] = redactor.callers_text(invocation.intent, _LONGEST_INTENT)
-    if caller.key_id:
-        detail["key_id"] = caller.key_id
+    if caller.origin.key_id:
+        detail["key_id"] = caller.origin.key_id
     if caller.session:
-        detail["session"] = cut(caller.session, _LONGEST_NAME)
+        detail["session"] = caller.session.id
+        detail["task"] = redactor.callers_text(caller.session.task, _LONGEST_INTENT)
     if caller.chain:
         detail["chain"] = caller.chain
     if invocation.env and not call.env:

@@ -83,7 +83,7 @@ def _event(caller: Caller, row: Row[Any]) -> event_pb2.Event:
     event = event_pb2.Event(**{name: stored[name] for name in _AS_STORED})
     event.time.FromMicroseconds(round(row.time * 1e6))
     event.duration_ms = round(row.duration_ms, 3)
-    if event.capability not in caller.allow:  # overseeing a call is no grant to read its answer
+    if not caller.may_read_answers(event.capability):
         detail = jsontext.decode(event.detail)
         for attempt in detail.get("attempts", ()):
             if "reason" not in attempt or attempt["status"] // 100 == 2:

@@ -52,13 +52,13 @@ def claim_for(call: Call, given: dict[str, Any], decision: Decision, owner: str)
         card.spec.version,
         shown_arguments(card, decision.arguments),
         invocation.intent,
-        call.caller.key_id,
         invocation.expected_version,
         invocation.defer,
     )
     judgement = decision.judgement
     if invocation.defer or card.verify or (judgement and not judgement.is_plain):
         request.given, request.arguments = jsontext.encode(given).decode(), decision.arguments
+        request.origin = call.caller.origin
     draft = unadmitted_draft(call, given)
     draft.capability, draft.is_write = card.name, int(not card.is_read)
     draft.key = None if card.is_read else draft.key

@@ -14,6 +14,7 @@ import msgspec
 
 from agent_reach import jsontext
 from agent_reach.results import Outcome, Result
+from reach_core.access.caller import Origin
 
 APPROVAL, CAPACITY, ANSWER = "approval", "capacity", "answer"
 
@@ -41,10 +42,10 @@ class Request(msgspec.Struct, omit_defaults=True):
     version: str
     shown: Any  # the arguments, with sensitive fields masked
     intent: str = ""
-    key_id: str = ""
     expected_version: str = ""
     defer: float = 0.0
     # Kept only for a call that may be resumed or verified, and only until it is settled.
+    origin: Origin | None = None
     given: str = ""  # as the caller sent them, since admission will convert them again
     arguments: dict[str, Any] | None = None  # as they would be sent
 
@@ -117,7 +118,7 @@ class Entry(msgspec.Struct, gc=False):
             self.key = self.claimed = None
         request = self.read_request()
         if request.arguments is not None:
-            request.given, request.arguments = "", None
+            request.origin, request.given, request.arguments = None, "", None
             self.request = jsontext.encode(request).decode()
 
     def _move(self, state: State) -> None:

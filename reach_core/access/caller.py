@@ -1,12 +1,42 @@
 """`Caller`: who is asking, and everything that they are granted."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
 
-from agent_reach.resources import Principal, Role
+import msgspec
+
+from agent_reach.resources import Effect, Principal, Role
+from reach_core.access.sessions import Session, TemporaryGrant
+from reach_core.catalog.records import DEFAULT_WORKSPACE
 from reach_core.patterns import Patterns
+
+if TYPE_CHECKING:
+    from reach_core.catalog.card import Card
 
 _EVERYTHING = Patterns(["*"])
 _OVERSEERS = frozenset({Role.APPROVER, Role.OPERATOR, Role.ADMIN, Role.SERVICE})
+
+
+class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
+    """How a caller came in. A parked call keeps it, to ask for that caller's rights again."""
+
+    workspace: str
+    principal: str
+    key_id: str = ""
+    issuer: str = ""
+    env: str = ""
+    end_user: str = ""
+    session_token: str = ""
+    # The workspace that a platform admin acts in, if not its own.
+    visiting: str = ""
+
+
+class Lent(NamedTuple):
+    """A session's grant that has not expired."""
+
+    position: int
+    names: Patterns
+    grant: TemporaryGrant
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -14,36 +44,93 @@ class Caller:
     workspace: str
     principal: str
     roles: frozenset[Role]
-    allow: Patterns
+    # For each effect, the names that it may call.
+    grants: dict[Effect, Patterns]
+    scopes: Patterns
     envs: Patterns
+    spec: Principal
+    origin: Origin
     # The environment that its key or session is bound to, if any.
     env: str = ""
-    # The id of the API key that it came in with, if it did.
-    key_id: str = ""
-    # The person it acts for. Only a session can say, never the agent.
+    # The person it acts for. Only a session or an issuer can say, never the agent.
     end_user: str = ""
-    session: str = ""
+    # That person's own token, for a provider that is called as them.
+    subject_token: str = field(default="", repr=False)
+    session: Session | None = None
+    lent: tuple[Lent, ...] = ()
     # The agents that delegated to it, first to last.
     chain: tuple[str, ...] = ()
+    # The address that it connects from. Set for streams only.
+    peer: str = ""
 
     @classmethod
     def of(cls, workspace: str, principal: Principal) -> "Caller":
         roles = frozenset(principal.roles)
-        allow = _EVERYTHING if Role.ADMIN in roles else Patterns(principal.allow)
-        return cls(workspace, principal.name, roles, allow, Patterns(principal.envs))
-
-    @classmethod
-    def nobody(cls, workspace: str, principal: str) -> "Caller":
-        """One that is granted nothing any more, for the record."""
-        return cls(workspace, principal, frozenset(), Patterns(), Patterns())
+        is_admin = Role.ADMIN in roles
+        grants = {
+            effect: _EVERYTHING
+            if is_admin
+            else Patterns(
+                n for grant in principal.allow if effect in grant.effects for n in grant.names
+            )
+            for effect in Effect
+        }
+        scopes = _EVERYTHING if is_admin else Patterns(principal.scopes)
+        origin = Origin(workspace, principal.name)
+        return cls(
+            workspace,
+            principal.name,
+            roles,
+            grants,
+            scopes,
+            Patterns(principal.envs),
+            principal,
+            origin,
+        )
 
     @property
     def oversees(self) -> bool:
         """It sees every card of its environments, whatever it may call."""
         return not self.roles.isdisjoint(_OVERSEERS)
 
+    @property
+    def reaches_all(self) -> bool:
+        return self.envs.everything and not self.env
+
+    @property
+    def rules_platform(self) -> bool:
+        """An admin of the default workspace. It makes the others, and may act in them."""
+        at_home = self.origin.workspace == DEFAULT_WORKSPACE and not self.session
+        return at_home and Role.ADMIN in self.roles and self.reaches_all
+
     def reaches(self, env: str) -> bool:
         return env in self.envs and self.env in ("", env)
 
-    def sees(self, name: str) -> bool:
-        return name in self.allow or self.oversees
+    def is_granted(self, card: "Card") -> bool:
+        """By its principal, apart from any session."""
+        spec = card.spec
+        if spec.name not in self.grants[spec.effect]:
+            return False
+        return not spec.scopes or all(scope in self.scopes for scope in spec.scopes)
+
+    def lent_for(self, card: "Card") -> Lent | None:
+        for each in self.lent:
+            held = (
+                scope in self.scopes or scope in each.grant.scopes for scope in card.spec.scopes
+            )
+            if card.name in each.names and all(held):
+                return each
+        return None
+
+    def may_call(self, card: "Card") -> bool:
+        if card.audience is not None and self.principal not in card.audience:
+            return False
+        return self.is_granted(card) or self.lent_for(card) is not None
+
+    def may_read_answers(self, name: str) -> bool:
+        """Overseeing others' calls is no grant to read what they got."""
+        return all(name in names for names in self.grants.values())
+
+    def provides(self, card: "Card") -> bool:
+        registers = Role.PROVIDER in self.roles or Role.ADMIN in self.roles
+        return registers and card.name in self.grants[card.spec.effect]

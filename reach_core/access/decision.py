@@ -3,11 +3,12 @@
 Routing, preflight, a call and a resumed call all ask here, so they cannot disagree.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from agent_reach.errors import ReachError, Reason, did_you_mean, shorten
+from agent_reach.errors import ReachError, Reason, Violation, did_you_mean, pointer, shorten
 from agent_reach.resources import Effect
 from reach_core.access.caller import Caller
 from reach_core.access.policies import Judgement, judge
@@ -16,6 +17,7 @@ from reach_core.catalog.health import State, health_of, verdict_on
 from reach_core.catalog.inputs import Inputs, invalid_arguments
 from reach_core.catalog.model import Catalog, Entry, Scope, Target
 from reach_core.catalog.records import NONE
+from reach_core.catalog.urls import as_text
 
 # A mirror that is cut off cannot see revocations, so it sends writes for only this long.
 WRITE_WINDOW = 300.0
@@ -65,22 +67,18 @@ def decide(catalog: Catalog, caller: Caller, request: Request, facts: Facts) -> 
     """Raises the `ReachError` that refuses the call."""
     scope = choose_scope(catalog, caller, request.env)
     entry = find_entry(scope, caller, request.name)
-    if entry.name not in caller.allow:
-        raise ReachError(
-            Reason.PERMISSION_DENIED,
-            f"{caller.principal!r} is not granted {entry.name}. "
-            "An admin can add it to the principal's `allow`.",
-        )
-    card = entry.card
-    if card is None:
-        raise _out_of_routing(catalog, entry)
+    card = _permitted(catalog, caller, entry)
+    targets: Sequence[Target] = entry.targets
+    if len(entry.cards) > 1:
+        targets = [target for target in targets if caller.may_call(target.card)]
 
     notes: list[str] = []
     if request.arguments is None:
         arguments: dict[str, Any] = {}
-        routes = [(target, arguments) for target in entry.targets]
+        routes = [(target, arguments) for target in targets]
     else:
-        card, arguments, notes, routes = _fit(entry, card, request.arguments)
+        given = _with_confirmed(caller, card, request.arguments)
+        card, arguments, notes, routes = _fit(targets, card, given)
 
     judgement = None
     if request.arguments is not None:
@@ -126,9 +124,12 @@ def reachable_scopes(catalog: Catalog, caller: Caller, env: str = "") -> list[Sc
 
 
 def find_entry(scope: Scope, caller: Caller, name: str) -> Entry:
-    if entry := scope.find(name):
+    if entry := scope.find(name, caller):
         return entry
-    visible = list(islice(filter(caller.sees, scope.listings), _SUGGESTIONS + 1))
+    listed = (each.serving(caller) for each in scope.listings.values())
+    visible = list(
+        islice((each.name for each in listed if each.is_seen_by(caller)), _SUGGESTIONS + 1)
+    )
     hint = did_you_mean(name, visible) if len(visible) <= _SUGGESTIONS else ""
     place = f" in {shorten(scope.env, 60)}" if scope.env else ""
     raise ReachError(
@@ -138,15 +139,77 @@ def find_entry(scope: Scope, caller: Caller, name: str) -> Entry:
     )
 
 
+def _permitted(catalog: Catalog, caller: Caller, entry: Entry) -> Card:
+    if entry.card is None and any(entry.name in names for names in caller.grants.values()):
+        raise _out_of_routing(catalog, entry)
+    if (card := entry.card_for(caller)) is None:
+        raise ReachError(
+            Reason.PERMISSION_DENIED,
+            f"{caller.principal!r} is not granted {entry.name}. "
+            f"{_missing_grant(caller, entry.card)}",
+        )
+    if caller.spec.require_session and not caller.session:
+        raise ReachError(
+            Reason.PERMISSION_DENIED, f"{caller.principal!r} may call only within a session."
+        )
+    spec = card.spec
+    if not spec.enabled:
+        scope = catalog.scope(caller.workspace, spec.env)
+        heir = scope.find(spec.successor, caller) if spec.successor else None
+        if heir and heir.card_for(caller):
+            message = f"{card.name} is retired. Use {heir.name} instead."
+            raise ReachError(Reason.RETIRED, message, alternatives=[heir.name])
+        reason = Reason.RETIRED if spec.successor else Reason.DISABLED
+        raise ReachError(reason, f"{card.name} is {reason.lower()}. Look for another with `find`.")
+    if not caller.end_user and any(each.spec.require_end_user for each in entry.cards):
+        raise ReachError(
+            Reason.END_USER_REQUIRED,
+            f"{card.name} needs a verified end user. Call it within a session that names one.",
+        )
+    return card
+
+
+def _missing_grant(caller: Caller, card: Card | None) -> str:
+    if card is None or not any(card.name in names for names in caller.grants.values()):
+        return "An admin can add it to the principal's `allow`."
+    if card.name not in caller.grants[card.spec.effect]:
+        return f"Its grant does not cover the effect {card.spec.effect}."
+    if missing := [scope for scope in card.spec.scopes if scope not in caller.scopes]:
+        return f"It needs {', '.join(missing)} in its `scopes`."
+    return "The card's `visible_to` leaves it out."
+
+
+def confirmed_for(caller: Caller, card: Card) -> dict[str, Any]:
+    """The session's confirmed arguments that this card takes."""
+    if not (caller.session and caller.session.arguments):
+        return {}
+    taken = (card.spec.input_schema or {}).get("properties") or card.endpoints[0].url.variables
+    return {name: value for name, value in caller.session.arguments.items() if name in taken}
+
+
+def _with_confirmed(caller: Caller, card: Card, given: dict[str, Any]) -> dict[str, Any]:
+    if not caller.session:
+        return given
+    confirmed = confirmed_for(caller, card)
+    if changed := [
+        name
+        for name, value in confirmed.items()
+        if as_text(given.get(name, value)) != as_text(value)
+    ]:
+        message = "is confirmed by the session, and cannot be changed; leave it out"
+        raise invalid_arguments([Violation(pointer([name]), message) for name in changed])
+    return given | confirmed
+
+
 def _fit(
-    entry: Entry, card: Card, given: dict[str, Any]
+    targets: Sequence[Target], card: Card, given: dict[str, Any]
 ) -> tuple[Card, dict[str, Any], list[str], list[Route]]:
     """During a rollout instances serve different versions; each that takes the call is a route."""
     prepared: dict[Inputs, tuple[dict[str, Any], list[str]] | ReachError] = {}
     routes: list[Route] = []
     newest: Card | None = None
     refusal: ReachError | None = None
-    for target in entry.targets:
+    for target in targets:
         inputs = target.card.inputs
         if (outcome := prepared.get(inputs)) is None:
             try:

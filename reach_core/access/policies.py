@@ -102,7 +102,7 @@ def judge(
             "principal": caller.principal,
             "roles": sorted(role.value for role in caller.roles),
             "workspace": caller.workspace,
-            "session": caller.session,
+            "session": caller.session.id if caller.session else "",
             "chain": list(caller.chain),
         },
         "end_user": caller.end_user,

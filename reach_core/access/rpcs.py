@@ -18,7 +18,13 @@ RPC_ROLES: dict[str, frozenset[Role]] = {
     "Get": OPERATORS,
     "List": OPERATORS,
     "Delete": OPERATORS,
+    "History": OPERATORS,
+    "Diff": OPERATORS,
+    "Rollback": OPERATORS,
+    "Promote": OPERATORS,
     "CreateApiKey": ADMINS,
+    "RotateApiKey": ADMINS,
+    "OpenSession": AGENTS,  # and `sessions` on the principal
     "Register": PROVIDERS | SERVICES,
     "Watch": OPERATORS | SERVICES,
     "CheckRevision": OPERATORS | SERVICES,

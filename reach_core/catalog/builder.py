@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -9,13 +10,32 @@ import msgspec
 import structlog
 
 from agent_reach.errors import ReachError, shorten
-from agent_reach.resources import Credential, Policy, Principal, Quota, parse_resource
+from agent_reach.resources import (
+    Credential,
+    Issuer,
+    Policy,
+    Principal,
+    Quota,
+    Workspace,
+    parse_resource,
+)
+from agent_reach.resources.workspace import SecretSources
 from reach_core.access.caller import Caller
 from reach_core.access.policies import Rule
-from reach_core.catalog.card import Card, load_card
+from reach_core.catalog.card import Card, compile_card, load_card
 from reach_core.catalog.health import Verdict
 from reach_core.catalog.model import Allowance, Binding, Catalog, Entry, Listing, Target
-from reach_core.catalog.records import NONE, ApiKey, Key, Kind, Member, Stored, decode_stored
+from reach_core.catalog.records import (
+    NONE,
+    NULL,
+    ApiKey,
+    Key,
+    Kind,
+    Member,
+    Release,
+    Stored,
+    decode_stored,
+)
 
 log = structlog.get_logger()
 T = TypeVar("T")
@@ -29,6 +49,7 @@ class _Major:
 
     card: Card | None = None
     dynamic: bool = False
+    withheld: str = ""
     quarantined: str = ""
     instances: dict[str, Card] = field(default_factory=dict)
 
@@ -39,6 +60,7 @@ class CatalogBuilder:
     def __init__(self) -> None:
         self.catalog = Catalog()
         self._majors: dict[tuple[str, str, str], dict[int, _Major]] = defaultdict(dict)
+        self._promoted: dict[tuple[str, str, str], int] = {}
 
     def apply(self, revision: int, records: Mapping[str, str]) -> Catalog:
         """`records` maps keys to their new JSON, which is empty for a record that is gone."""
@@ -49,6 +71,22 @@ class CatalogBuilder:
             match key.kind:
                 case Kind.CAPABILITY | Kind.INSTANCE:
                     touched.add(self._note_card(key, text))
+                case Kind.RELEASE:
+                    place = key.workspace, key.env, key.name
+                    _set(self._promoted, place, _read(key, text, _promoted))
+                    touched.add(place)
+                case Kind.WORKSPACE:
+                    # Unreadable, it must not fall back to the wider defaults.
+                    shut = (
+                        Workspace(name=key.name, egress=[], secrets=SecretSources())
+                        if text
+                        else None
+                    )
+                    draft.set("workspaces", key.name, _read(key, text, _workspace) or shut)
+                case Kind.ISSUER:
+                    draft.set("issuers", (key.workspace, key.name), _read(key, text, _issuer))
+                case Kind.SESSION_KEY:
+                    draft.set("session_keys", key.name, _read(key, text, _text))
                 case Kind.CREDENTIAL:
                     draft.set_scoped(key, "credentials", key.name, _read(key, text, _binding))
                 case Kind.POLICY:
@@ -79,18 +117,19 @@ class CatalogBuilder:
         name, _, number = reference.partition("@")
         place = key.workspace, key.env, name
         major = self._majors[place].setdefault(int(number), _Major())
-        card, dynamic, fault = None, False, ""
+        card, stored, fault = None, Stored(NULL), ""
         try:
             if text:
                 stored = decode_stored(text)
-                card, dynamic = load_card(bytes(stored.spec)), stored.dynamic
+                card = load_card(bytes(stored.spec))
         except _UNREADABLE as error:
             fault = shorten(str(error))
             log.warning("quarantined", key=str(key), fault=fault)
         if instance:
             _set(major.instances, instance, card)
         else:
-            major.card, major.dynamic, major.quarantined = card, dynamic, fault
+            major.card, major.quarantined = card, fault
+            major.dynamic, major.withheld = stored.dynamic, stored.withheld
         if not (major.card or major.quarantined or major.instances):
             del self._majors[place][int(number)]
         return place
@@ -101,13 +140,16 @@ class CatalogBuilder:
             for number, major in sorted(majors.items())
             if major.card or major.quarantined
         }
-        return Listing(entries, entries[min(entries)]) if entries else None
+        promoted = entries.get(self._promoted.get((key.workspace, key.env, key.name), -1))
+        return Listing(entries, promoted or entries[min(entries)]) if entries else None
 
 
 def _entry(key: Key, number: int, major: _Major) -> Entry:
     if major.card is None:
         return Entry(key.name, number, None, quarantined=major.quarantined)
-    served = dict(sorted(major.instances.items())) if major.dynamic else {"": major.card}
+    served = _instances(major, major.card) if major.dynamic else {"": major.card}
+    if not major.card.spec.enabled:
+        served = {}
     targets = []
     for instance, card in served.items():
         for endpoint in card.endpoints:
@@ -115,8 +157,22 @@ def _entry(key: Key, number: int, major: _Major) -> Entry:
             verdict = Key(key.workspace, key.env, Kind.VERDICT, f"{card.reference}/{target_id}")
             targets.append(Target(str(verdict), target_id, key.workspace, card, endpoint, instance))
     targets.sort(key=lambda target: target.endpoint.position)
-    newest = max(served.values(), key=lambda card: card.version, default=major.card)
-    return Entry(key.name, number, newest, tuple(targets), major.dynamic)
+    distinct = {card.contract: card for card in served.values()} if len(served) > 1 else served
+    cards = sorted(distinct.values(), key=lambda card: card.version, reverse=True) or [major.card]
+    return Entry(key.name, number, cards[0], tuple(targets), major.dynamic, cards=tuple(cards))
+
+
+def _instances(major: _Major, lasting: Card) -> dict[str, Card]:
+    """After a rollback, instances of the version left behind serve only if there are no others,
+    and then under the restored card.
+    """
+    instances = dict(sorted(major.instances.items()))
+    served = {name: card for name, card in instances.items() if card.contract != major.withheld}
+    for name, card in instances.items() if not served else ():
+        with suppress(ReachError):  # its addresses need arguments that the restored card lacks
+            addresses = {"entrypoints": card.spec.entrypoints}
+            served[name] = compile_card(lasting.spec.model_copy(update=addresses))
+    return served
 
 
 class _Draft:
@@ -182,6 +238,22 @@ def _rule(_: Key, stored: Stored) -> Rule:
 
 def _allowance(_: Key, stored: Stored) -> Allowance:
     return Allowance.of(_resource(stored, Quota))
+
+
+def _promoted(_: Key, stored: Stored) -> int:
+    return msgspec.json.decode(stored.spec, type=Release).major
+
+
+def _workspace(_: Key, stored: Stored) -> Workspace:
+    return _resource(stored, Workspace)
+
+
+def _issuer(_: Key, stored: Stored) -> Issuer:
+    return _resource(stored, Issuer)
+
+
+def _text(_: Key, stored: Stored) -> str:
+    return msgspec.json.decode(stored.spec, type=str)
 
 
 def _caller(key: Key, stored: Stored) -> Caller:

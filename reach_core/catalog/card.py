@@ -1,6 +1,6 @@
 """A card, compiled once so that a call only runs it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from hashlib import blake2b
@@ -24,6 +24,8 @@ READ_TIMEOUT, READ_DEADLINE = 4.0, 10.0
 WRITE_TIMEOUT, WRITE_DEADLINE = 15.0, 30.0
 LONGEST_DEADLINE = 600.0
 DEFAULT_RETRIES = 3
+# An operator sets these on a provider's card, and the provider cannot undo them.
+OPERATOR_FIELDS = ("enabled", "successor")
 
 # Weak, so that these share what is in use and keep nothing else. The instances of a provider share
 # their `Inputs`, and a mirror in the registry's process reuses the cards that an apply compiled.
@@ -33,6 +35,12 @@ _inputs: WeakValueDictionary[bytes, Inputs] = WeakValueDictionary()
 
 def digest(text: bytes) -> str:
     return blake2b(text, digest_size=8).hexdigest()
+
+
+def contract_of(document: Mapping[str, Any]) -> str:
+    return digest(
+        jsontext.canonical({**document, **dict.fromkeys(("entrypoints", *OPERATOR_FIELDS))})
+    )
 
 
 class Endpoint:
@@ -105,6 +113,7 @@ class Card:
         self.expect: Condition | None = None
         self.lock: Projection | None = None
         self.verify: tuple[Projection, Condition] | None = None
+        self.audience = Patterns(spec.visible_to) if spec.visible_to else None
         self.invalidates = Patterns(spec.invalidates) if spec.invalidates else None
         self.endpoints: list[Endpoint] = []
 
@@ -163,7 +172,7 @@ class Card:
     @cached_property
     def contract(self) -> str:
         """Like `revision`, but the same for all instances, which differ in their addresses."""
-        return digest(jsontext.canonical(self.spec.document() | {"entrypoints": None}))
+        return contract_of(self.spec.document())
 
     def _check_probe_arguments(self, arguments: dict[str, Any], faults: list[Violation]) -> None:
         try:

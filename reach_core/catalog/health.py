@@ -86,6 +86,8 @@ def verdict_on(target: "Target", verdicts: Mapping[str, Verdict]) -> Verdict:
 def health_of(entry: "Entry", verdicts: Mapping[str, Verdict]) -> Health:
     if entry.quarantined:
         return Health(State.UNREACHABLE, 0, f"Its card cannot be read: {entry.quarantined}")
+    if not entry.enabled:
+        return Health(State.UNCHECKED, 0, "It is disabled.")
     if not entry.targets:
         return Health(State.UNREACHABLE, 0, "No instance of its provider is registered.")
     judged = [(target, verdict_on(target, verdicts)) for target in entry.targets]

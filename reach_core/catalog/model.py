@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from agent_reach.resources import Credential, Quota
+from agent_reach.resources import Credential, Issuer, Quota, Workspace
 from agent_reach.v1 import health_pb2
 from reach_core.access.caller import Caller
 from reach_core.access.policies import Rule
 from reach_core.catalog.card import Card, Endpoint
 from reach_core.catalog.health import Verdict
-from reach_core.catalog.records import NONE, ApiKey, Member
+from reach_core.catalog.records import NONE, SESSION_KEY, ApiKey, Member
 from reach_core.patterns import Patterns
 
 
@@ -46,6 +46,22 @@ class Entry:
     targets: tuple[Target, ...] = ()
     dynamic: bool = False
     quarantined: str = ""
+    # Every version that is served, newest first. There are several only during a rollout.
+    cards: tuple[Card, ...] = ()
+
+    @property
+    def enabled(self) -> bool:
+        return self.card is None or self.card.spec.enabled
+
+    def card_for(self, caller: Caller) -> Card | None:
+        """The newest version that the caller may call."""
+        for card in self.cards:
+            if caller.may_call(card):
+                return card
+        return None
+
+    def is_seen_by(self, caller: Caller) -> bool:
+        return caller.oversees or any(caller.may_call(c) or caller.provides(c) for c in self.cards)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -54,6 +70,16 @@ class Listing:
 
     majors: Mapping[int, Entry]
     default: Entry
+
+    def serving(self, caller: Caller) -> Entry:
+        """While `visible_to` stages the promoted version, other callers stay on an older one."""
+        card = self.default.card
+        if card is None or card.audience is None or self.default.card_for(caller):
+            return self.default
+        older = (
+            entry for entry in reversed([*self.majors.values()]) if entry.major < self.default.major
+        )
+        return next((entry for entry in older if entry.card_for(caller)), self.default)
 
 
 @dataclass(frozen=True, slots=True, weakref_slot=True, eq=False)
@@ -106,10 +132,10 @@ class Scope:
     policies: Mapping[str, Rule] = field(default_factory=dict)
     quotas: Mapping[str, Allowance] = field(default_factory=dict)
 
-    def find(self, name: str) -> Entry | None:
+    def find(self, name: str, caller: Caller | None = None) -> Entry | None:
         """By `name` or `name@major`."""
         if listing := self.listings.get(name):
-            return listing.default
+            return listing.serving(caller) if caller else listing.default
         base, _, major = name.partition("@")
         if (listing := self.listings.get(base)) and major.isdecimal() and len(major) < 10:
             return listing.majors.get(int(major))
@@ -134,8 +160,15 @@ class Catalog:
     principals: Mapping[tuple[str, str], Caller] = field(default_factory=dict)
     # By the key's id, with its workspace.
     api_keys: Mapping[str, tuple[str, ApiKey]] = field(default_factory=dict)
+    workspaces: Mapping[str, Workspace] = field(default_factory=dict)
+    issuers: Mapping[tuple[str, str], Issuer] = field(default_factory=dict)
+    session_keys: Mapping[str, str] = field(default_factory=dict, repr=False)
     verdicts: Mapping[str, Verdict] = field(default_factory=dict)
     members: Mapping[str, Member] = field(default_factory=dict)
+
+    @property
+    def session_key(self) -> str:
+        return self.session_keys.get(SESSION_KEY.name, "")
 
     def scope(self, workspace: str, env: str) -> Scope:
         found = (

@@ -18,6 +18,10 @@ class Kind(StrEnum):
     CREDENTIAL = "Credential"
     POLICY = "Policy"
     QUOTA = "Quota"
+    WORKSPACE = "Workspace"  # belongs to no workspace itself
+    ISSUER = "Issuer"
+    RELEASE = "Release"
+    SESSION_KEY = "SessionKey"
     API_KEY = "ApiKey"
     # These three live under a lease.
     INSTANCE = "Instance"  # named `name@major/instance`
@@ -39,6 +43,9 @@ class Key(NamedTuple):
         return cls(*text.split("/", 3))
 
 
+SESSION_KEY = Key(NONE, NONE, Kind.SESSION_KEY, "1")
+
+
 class Stored(msgspec.Struct, frozen=True, omit_defaults=True):
     """A record's value. `spec` stays text until a reader that knows its kind parses it."""
 
@@ -47,6 +54,8 @@ class Stored(msgspec.Struct, frozen=True, omit_defaults=True):
     at: float = 0.0
     change: int = 0
     dynamic: bool = False
+    # The contract of a provider's card that an operator rolled back from.
+    withheld: str = ""
 
     def fields(self) -> Any:
         return msgspec.json.decode(self.spec)
@@ -76,6 +85,15 @@ def reference(name: str, major: int) -> str:
 class ApiKey(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     principal: str
     digest: str
+    env: str = ""
+    expires: float = 0.0
+    ttl: float = 0.0  # what a rotation gives the next key
+
+
+class Release(msgspec.Struct, frozen=True):
+    """The major version of a capability that serves callers who pin none."""
+
+    major: int
 
 
 class Member(msgspec.Struct, frozen=True):

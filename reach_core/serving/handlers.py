@@ -3,12 +3,14 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import aclosing
+from dataclasses import replace
 from functools import wraps
 from typing import Any, TypeVar
 
 import grpc
 import structlog
 
+from agent_reach.connection import SESSION, WORKSPACE
 from agent_reach.errors import ReachError, Reason
 from agent_reach.status import to_status
 from reach_core.access.caller import Caller
@@ -44,13 +46,18 @@ def metadata(context: Context, name: str) -> str:
     return ""
 
 
+def _presented(context: Context) -> tuple[str, str, str]:
+    given: dict[str, Any] = dict(context.invocation_metadata() or ())
+    return given.get("authorization", ""), given.get(SESSION, ""), given.get(WORKSPACE, "")
+
+
 def unary(
     method: Callable[[S, Caller, Request, Context], Awaitable[Response]],
 ) -> Callable[[S, Request, Context], Coroutine[Any, Any, Response]]:
     @wraps(method)
     async def handle(self: S, request: Request, context: Context) -> Response:
         try:
-            caller = await self.gate.identify(metadata(context, "authorization"))
+            caller = await self.gate.identify(*_presented(context))
             return await method(self, caller, request, context)
         except Exception as error:
             await context.abort(*to_status(presentable(error)))
@@ -65,7 +72,7 @@ def streaming(
 
     @wraps(method)
     async def handle(self: S, request: Request, context: Context) -> None:
-        authorization = metadata(context, "authorization")
+        presented = _presented(context)
 
         async def send(caller: Caller) -> None:
             async with aclosing(method(self, caller, request)) as responses:  # type: ignore[type-var]
@@ -74,9 +81,9 @@ def streaming(
 
         tasks: list[asyncio.Task[None]] = []
         try:
-            caller = await self.gate.identify(authorization)
-            sending = asyncio.create_task(send(caller))
-            tasks = [sending, asyncio.create_task(self.gate.until_changed(caller, authorization))]
+            caller = await self.gate.identify(*presented)
+            sending = asyncio.create_task(send(replace(caller, peer=context.peer())))
+            tasks = [sending, asyncio.create_task(self.gate.until_changed(caller, *presented))]
             self._streams.add(sending)
             if self._stopping:
                 sending.cancel()

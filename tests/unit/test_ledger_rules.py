@@ -99,11 +99,16 @@ def test_no_key_is_applied_twice_and_a_lock_has_one_holder(steps):
 @settings(derandomize=True)
 @given(st.lists(st.tuples(st.floats(0, 3), st.integers(1, 5)), max_size=60))
 async def test_buckets_never_admit_more_than_their_rate_and_burst(calls):
-    now, spent = 0.0, 0
-    counters = MemoryCounters(lambda: now)
-    limits = [Limit("a", "", 1, 5), Limit("b", "", 0.5, 20)]
+    now, spent, saved = 0.0, 0, ["{}"]
+
+    def clock():
+        return now
+
+    counters = MemoryCounters("{}", saved.append, clock)
     for pause, cost in calls:
         now += pause
-        spent += cost * (min(await counters.take(limits, cost, 0)) >= -1e-9)
-        counters.load(counters.dump())
+        limits = [Limit("a", "", cost, 5, 1), Limit("b", "", cost, 20, 0.5)]
+        spent += cost * (min(await counters.take(limits, 0)) > -1e-9)
+        await counters.save()
+        counters = MemoryCounters(saved[-1], saved.append, clock)
         assert spent <= min(5 + now, 20 + now / 2) + 1e-6

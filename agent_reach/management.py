@@ -1,0 +1,146 @@
+"""The client's methods for operators, admins and trusted applications."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from agent_reach import jsontext
+from agent_reach.connection import Connection
+from agent_reach.durations import set_seconds
+from agent_reach.messages import to_plain
+from agent_reach.v1 import registry_pb2 as pb
+
+if TYPE_CHECKING:
+    from agent_reach.resources import Model
+
+_LONGEST_APPLY = 300.0
+
+Changes = list[dict[str, Any]]
+
+
+def document_of(stored: pb.StoredResource) -> dict[str, Any]:
+    """A resource as a file would hold it."""
+    body = to_plain(stored.resource, only_set=True)
+    return (
+        {"kind": "Capability", **body["capability"]}
+        if "capability" in body
+        else body.get("json", {})
+    )
+
+
+class Management:
+    """A method that changes something returns once every executor serves the change."""
+
+    connection: Connection
+
+    async def apply(
+        self, resources: Iterable["Mapping[str, Any] | Model"], *, dry_run: bool = False
+    ) -> Changes:
+        """Apply resources, all or none."""
+        request = pb.ApplyRequest(dry_run=dry_run)
+        for each in resources:
+            document = each if isinstance(each, Mapping) else each.document()
+            request.resources.add(json=jsontext.encode(document).decode())
+        return await self._served(
+            await self.connection.call(request, pb.ApplyResponse, timeout=_LONGEST_APPLY)
+        )
+
+    async def get(self, name: str, *, kind: str = "Capability", env: str = "") -> dict[str, Any]:
+        request = pb.GetRequest(kind=kind, name=name, env=env)
+        return document_of((await self.connection.call(request, pb.GetResponse)).resource)
+
+    async def delete(self, name: str, *, kind: str = "Capability", env: str = "") -> Changes:
+        """Remove a resource. With the kind ApiKey and a key's id, this revokes the key."""
+        request = pb.DeleteRequest(kind=kind, name=name, env=env)
+        return await self._served(await self.connection.call(request, pb.DeleteResponse))
+
+    async def history(
+        self, name: str, *, kind: str = "Capability", env: str = ""
+    ) -> list[dict[str, Any]]:
+        """A resource's changes, newest first."""
+        request = pb.HistoryRequest(kind=kind, name=name, env=env)
+        return [
+            to_plain(version.resource, but="resource")
+            | to_plain(version, but="resource")
+            | {"document": document_of(version.resource)}
+            for version in (await self.connection.call(request, pb.HistoryResponse)).versions
+        ]
+
+    async def diff(
+        self,
+        name: str,
+        *,
+        kind: str = "Capability",
+        env: str = "",
+        from_change: int = 0,
+        to_change: int = 0,
+    ) -> dict[str, Any]:
+        """How two versions differ; by default, the one before and the current one."""
+        request = pb.DiffRequest(
+            kind=kind, name=name, env=env, from_change=from_change, to_change=to_change
+        )
+        return to_plain(await self.connection.call(request, pb.DiffResponse))
+
+    async def rollback(
+        self, name: str, *, kind: str = "Capability", env: str = "", to_change: int = 0
+    ) -> Changes:
+        """Restore an earlier version; by default, the one before."""
+        request = pb.RollbackRequest(kind=kind, name=name, env=env, to_change=to_change)
+        return await self._served(await self.connection.call(request, pb.RollbackResponse))
+
+    async def promote(self, name: str, *, env: str = "") -> Changes:
+        """Send unpinned calls to `name@major`."""
+        return await self._served(
+            await self.connection.call(pb.PromoteRequest(name=name, env=env), pb.PromoteResponse)
+        )
+
+    async def create_api_key(self, principal: str, *, env: str = "", ttl: float = 0.0) -> str:
+        request = pb.CreateApiKeyRequest(principal=principal, env=env)
+        set_seconds(request.ttl, ttl)
+        created = await self.connection.call(request, pb.CreateApiKeyResponse)
+        await self.connection.settle(created.revision)
+        return created.api_key
+
+    async def rotate_api_key(self, key_id: str, *, grace: float = 3600.0) -> str:
+        """A new key like the old one, which works on for `grace` seconds."""
+        request = pb.RotateApiKeyRequest(id=key_id)
+        set_seconds(request.grace, grace)
+        rotated = await self.connection.call(request, pb.RotateApiKeyResponse)
+        await self.connection.settle(rotated.revision)
+        return rotated.api_key
+
+    async def open_session(
+        self,
+        agent: str,
+        *,
+        task: str = "",
+        end_user: str = "",
+        subject_token: str = "",
+        env: str = "",
+        ttl: float = 0.0,
+        grants: Sequence[Mapping[str, Any]] = (),
+        budget: float | None = None,
+        arguments: Mapping[str, Any] | None = None,
+    ) -> str:
+        """The agent's token. A grant has `capabilities`, `calls`, `ttl` and `scopes`."""
+        request = pb.OpenSessionRequest(
+            agent=agent,
+            task=task,
+            end_user=end_user,
+            subject_token=subject_token,
+            env=env,
+            budget=budget,
+            arguments=jsontext.encode(arguments or {}).decode(),
+        )
+        set_seconds(request.ttl, ttl)
+        for grant in grants:
+            # Protobuf would take one name for a list of letters, and `*` among them grants all.
+            fields = {k: [v] if isinstance(v, str) else v for k, v in grant.items() if k != "ttl"}
+            set_seconds(request.grants.add(**fields).ttl, grant.get("ttl", 0.0))
+        return (await self.connection.call(request, pb.OpenSessionResponse)).token
+
+    async def _served(
+        self,
+        response: pb.ApplyResponse | pb.DeleteResponse | pb.RollbackResponse | pb.PromoteResponse,
+    ) -> Changes:
+        await self.connection.settle(response.revision)
+        return [to_plain(change) for change in response.changes]

@@ -1,0 +1,33 @@
+"""Which cards of an index a caller may use, worked out once for each set of rights."""
+
+from collections.abc import Hashable, Mapping
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reach_core.access.caller import Caller
+from reach_core.catalog.model import Listing, Scope
+from router_svc.ranking import Index
+
+_MAX_MASKS = 2048
+
+Mask = NDArray[np.bool_]
+
+
+class Masks:
+    def __init__(self) -> None:
+        self._known: WeakKeyDictionary[Index, tuple[Mapping[str, Listing], dict[Hashable, Mask]]]
+        self._known = WeakKeyDictionary()
+
+    def of(self, index: Index, scope: Scope, caller: Caller) -> Mask:
+        listings, masks = self._known.get(index, (None, {}))
+        if listings is not scope.listings or len(masks) >= _MAX_MASKS:
+            _, masks = self._known[index] = scope.listings, {}
+        lent = tuple((each.grant.capabilities, each.grant.scopes) for each in caller.lent)
+        rights = caller.principal, caller.scopes, *caller.grants.values(), lent
+        if (mask := masks.get(rights)) is None:
+            entries = (scope.find(name, caller) for name in index.names)
+            usable = [bool(each and each.enabled and each.card_for(caller)) for each in entries]
+            mask = masks[rights] = np.array(usable, np.bool_)
+        return mask
