@@ -46,20 +46,24 @@ def _call(
             Reason.INVALID_REQUEST,
             "No capability was named. If this is `find(...).match`, nothing matched.",
         )
-    call = call_pb2.Call(name=name, arguments=jsontext.encode(arguments or {}).decode())
+    try:
+        call = call_pb2.Call(name=name, arguments=jsontext.encode_given(arguments or {}))
+    except ValueError as error:
+        message = f"The arguments are not JSON: {error}. Nothing was sent."
+        raise ReachError(Reason.INVALID_ARGUMENTS, message) from None
     for option, value in options.items():
         if option not in CallOptions.__annotations__:
             hint = did_you_mean(option, CallOptions.__annotations__)
             raise TypeError(f"A call has no option {option!r}.{hint}")
-        if option in ("timeout", "wait", "defer") and isinstance(value, int | float):
+        if option in ("timeout", "wait", "defer") and isinstance(value, int | float | str):
             set_seconds(getattr(call, option), value)
         elif value is not None and option != "session":
             setattr(call, option, value)
     return call
 
 
-def _patience(timeout: float | None) -> float:
-    return _LONGEST_CALL if timeout is None else max(timeout, 0) + 15
+def _patience(asked: call_pb2.Call | executor_pb2.InvokeBatchRequest) -> float:
+    return max(asked.timeout.seconds, 0) + 15 if asked.HasField("timeout") else _LONGEST_CALL
 
 
 class AsyncClient(Management):
@@ -106,10 +110,11 @@ class AsyncClient(Management):
         **options: Unpack[CallOptions],
     ) -> Result:
         """Call a capability."""
+        request = executor_pb2.InvokeRequest(call=_call(name, arguments, options))
         response = await self.connection.call(
-            executor_pb2.InvokeRequest(call=_call(name, arguments, options)),
+            request,
             executor_pb2.InvokeResponse,
-            timeout=_patience(options.get("timeout")),
+            timeout=_patience(request.call),
             session=options.get("session", ""),
         )
         return Result.from_proto(response.result)
@@ -127,7 +132,7 @@ class AsyncClient(Management):
         if timeout is not None:
             set_seconds(request.timeout, timeout)
         response = await self.connection.call(
-            request, executor_pb2.InvokeBatchResponse, timeout=_patience(timeout), session=session
+            request, executor_pb2.InvokeBatchResponse, timeout=_patience(request), session=session
         )
         return [Result.from_proto(each) for each in response.results]
 

@@ -3,6 +3,8 @@
 import re
 from typing import TYPE_CHECKING
 
+from agent_reach.errors import ReachError, Reason
+
 if TYPE_CHECKING:
     from google.protobuf.duration_pb2 import Duration
 
@@ -40,5 +42,11 @@ def to_seconds(duration: "Duration") -> float:
     return duration.seconds + duration.nanos / 1e9
 
 
-def set_seconds(duration: "Duration", seconds: float) -> None:
+def set_seconds(duration: "Duration", seconds: float | str) -> None:
+    try:
+        seconds = parse_duration(seconds) if isinstance(seconds, str) else seconds
+        if not abs(seconds) <= _LONGEST:
+            raise ValueError(f"{seconds} is not a number of seconds up to ten years")
+    except ValueError as error:
+        raise ReachError(Reason.INVALID_REQUEST, f"{error}.") from None
     duration.FromMicroseconds(round(seconds * 1e6))

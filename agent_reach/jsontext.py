@@ -1,5 +1,6 @@
 """JSON with limits. msgspec keeps big integers exact, which orjson and `Struct` do not."""
 
+import json
 from typing import Any
 
 import msgspec
@@ -28,6 +29,17 @@ def decode(text: str | bytes) -> Any:
     except msgspec.DecodeError as error:
         raise ValueError(str(error)) from None
     raise ValueError(f"JSON is nested deeper than {MAX_DEPTH} levels")
+
+
+def encode_given(value: Any) -> str:
+    """A program's value as JSON text, or ValueError if JSON cannot hold it."""
+    try:
+        text = encode(value)
+        if b"null" in text:  # which is also what msgspec makes of NaN and infinity
+            json.dumps(msgspec.to_builtins(value), allow_nan=False)
+        return text.decode()
+    except (TypeError, RecursionError) as error:
+        raise ValueError(str(error)) from None
 
 
 def too_deep(value: Any, limit: int = MAX_DEPTH) -> bool:

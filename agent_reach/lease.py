@@ -13,6 +13,7 @@ from agent_reach.durations import to_seconds
 from agent_reach.errors import ReachError, Reason
 from agent_reach.status import from_status
 from agent_reach.v1.registry_pb2 import RegisterRequest, RegisterResponse
+from agent_reach.waiting import within
 
 log = logging.getLogger("agent_reach")
 
@@ -56,7 +57,7 @@ class Lease:
         try:
             if self._keeper is None:
                 return None
-            return await asyncio.wait_for(self._keeper, _HEARTBEAT_TIMEOUT)
+            return await within(_HEARTBEAT_TIMEOUT, self._keeper)
         except TimeoutError:
             return None
         finally:
@@ -119,4 +120,4 @@ class Lease:
 
     async def _rest(self, seconds: float) -> None:
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._leaving.wait(), seconds)
+            await within(seconds, self._leaving.wait())

@@ -172,5 +172,7 @@ def _record(caller: Caller, entry: Entry) -> call_pb2.CallRecord:
 def _result(caller: Caller, entry: Entry) -> Result:
     result = entry.read_result()
     if not (_is_own(caller, entry) or caller.may_read_answers(entry.capability)):
-        result.data = None
+        result.data, result.attempts = None, []
+        if result.error and result.error.status:  # the provider's words may echo an argument
+            result.error.message = f"The provider answered {result.error.status}."
     return result

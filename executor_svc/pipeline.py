@@ -34,6 +34,7 @@ from executor_svc.ledger.rules import Finding
 from executor_svc.verification import Verifier, confirmed_by
 from reach_core.access.decision import Decision, Facts, Request, choose_scope, decide
 from reach_core.catalog.mirror import Mirror
+from reach_core.serving.handlers import presentable
 
 T = TypeVar("T")
 Arguments = dict[str, Any]
@@ -64,8 +65,8 @@ class Pipeline:
         try:
             given = read_request(call.invocation)
             decision = self.admit(call, given)
-        except ReachError as refusal:
-            return self._audited(call, await self._refuse(call, given, refusal))
+        except Exception as error:  # any, or one call's fault would hide the results of its batch
+            return self._audited(call, await self._refuse(call, given, presentable(error)))
         if needs_ledger(call, decision):
             return await self.owning(self._claim_and_send(call, given, decision))
         try:
@@ -214,7 +215,11 @@ class Pipeline:
                     await charge(self._counters, call, limits)
                 except ReachError as refusal:
                     return call.refused(refusal)
-            result = await self._courier.deliver(call, decision)
+            try:
+                result = await self._courier.deliver(call, decision)
+            except Exception as error:
+                outcome = Outcome.FAILED if decision.card.is_read else Outcome.UNKNOWN
+                return call.result(outcome, Failure.of(presentable(error)))
             if result.ok or any(each.delivery is not Delivery.NOT_SENT for each in call.attempts):
                 call.cost = spec.cost
             elif limits:

@@ -10,6 +10,7 @@ import structlog
 
 from agent_reach.errors import ReachError
 from agent_reach.resources import Principal
+from agent_reach.waiting import within
 from executor_svc.call import Call
 from executor_svc.db.database import StoreUnavailable
 from executor_svc.ledger import queries, rules
@@ -60,7 +61,7 @@ class Resumer:
                 if str(error) != complaint:
                     log.warning("writes are stopped", cause=(complaint := str(error)))
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._nudged.wait(), _LOOK_INTERVAL)
+                await within(_LOOK_INTERVAL, self._nudged.wait())
             self._nudged.clear()
 
     async def bury_the_dead(self) -> None:

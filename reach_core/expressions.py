@@ -72,11 +72,13 @@ def _environment(variables: tuple[str, ...]) -> cel.Env:
     return cel.NewEnv(variables=types, extensions=[ext_strings.ExtStrings()])
 
 
-def _check_functions(node: Any) -> None:
+def _check_functions(node: Any, parent: str = "") -> None:
     """JMESPath itself notices an unknown function only when it runs."""
     if not isinstance(node, dict):
         return
     if node["type"] == "function_expression" and not hasattr(Functions, f"_func_{node['value']}"):
         raise ValueError(f"JMESPath has no function {node['value']}()")
+    if node["type"] == "expref" and parent != "function_expression":
+        raise ValueError("in JMESPath, `&` belongs only before a function's argument")
     for child in node["children"]:
-        _check_functions(child)
+        _check_functions(child, node["type"])

@@ -14,6 +14,7 @@ from typing import Self
 
 import structlog
 
+from agent_reach.waiting import within
 from reach_core.file_lock import try_lock, wait_for_lock
 from reach_stack import tether
 from reach_stack.programs import find_program
@@ -147,7 +148,7 @@ class LocalEtcd:
         # owner that was killed waits here for the old etcd, instead of being turned away.
         with (self.folder / "running.lock").open("a") as running:
             try:
-                await asyncio.wait_for(wait_for_lock(running), _HANDOVER_TIMEOUT)
+                await within(_HANDOVER_TIMEOUT, wait_for_lock(running))
             except TimeoutError:
                 raise EtcdBusy(
                     f"An earlier etcd is still running in {self.folder}. Stop it and try again."

@@ -9,6 +9,7 @@ import msgspec
 import structlog
 
 from agent_reach.errors import ReachError, Reason
+from agent_reach.waiting import within
 from reach_core.catalog.records import Key, Stored
 from reach_core.signal import Signal
 from registry_svc import layout
@@ -101,7 +102,7 @@ class Store:
                 revision = await self.sync()
                 if self.view.locked:
                     with suppress(TimeoutError):
-                        await asyncio.wait_for(self.moved.wait(), 1)
+                        await within(1, self.moved.wait())
                     continue
                 head, head_revision = self.view.head, self.view.head_revision
                 leftovers = {layout.log_key(*entry) for entry in self.view.staged}

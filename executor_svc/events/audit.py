@@ -41,6 +41,10 @@ def shown_arguments(card: Card | None, arguments: dict[str, Any] | None) -> Any:
     return _shown(card, _redactor(_profile(card) if card else None, arguments))
 
 
+def shown_intent(card: Card, arguments: dict[str, Any], intent: str) -> str:
+    return intent and _redactor(_profile(card), arguments).callers_text(intent, _LONGEST_INTENT)
+
+
 def events_of(call: Call, result: Result) -> list[Event]:
     caller, invocation, card = call.caller, call.invocation, call.card
     profile = _profile(card) if card else None

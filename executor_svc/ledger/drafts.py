@@ -7,7 +7,7 @@ from agent_reach import jsontext
 from agent_reach.errors import ReachError, Reason, Violation, pointer
 from agent_reach.resources import Idempotency
 from executor_svc.call import Call, fingerprint
-from executor_svc.events.audit import shown_arguments
+from executor_svc.events.audit import shown_arguments, shown_intent
 from executor_svc.ledger.entry import Entry, Request
 from executor_svc.ledger.rules import Claim
 from reach_core.access.decision import Decision
@@ -51,7 +51,7 @@ def claim_for(call: Call, given: dict[str, Any], decision: Decision, owner: str)
         call.trace_id,
         card.spec.version,
         shown_arguments(card, decision.arguments),
-        invocation.intent,
+        shown_intent(card, decision.arguments, invocation.intent),
         invocation.expected_version,
         invocation.defer,
     )

@@ -14,6 +14,7 @@ import structlog
 from sqlalchemy import Connection
 
 from agent_reach.errors import ReachError
+from agent_reach.waiting import within
 from executor_svc.db.database import Database, StoreUnavailable
 from executor_svc.ledger.book import Needs, SqlBook
 from executor_svc.ledger.entry import Entry
@@ -82,7 +83,7 @@ class Ledger:
         """Wait until it is worth looking at a call again."""
         event = self._watched.setdefault(call_id, asyncio.Event())
         with suppress(TimeoutError):
-            await asyncio.wait_for(event.wait(), min(timeout, _POLL))
+            await within(min(timeout, _POLL), event.wait())
 
     async def _write(self) -> None:
         while self._queue:

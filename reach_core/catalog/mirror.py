@@ -17,6 +17,7 @@ import structlog
 
 from agent_reach.errors import ReachError, Reason
 from agent_reach.v1.registry_pb2 import WatchResponse
+from agent_reach.waiting import within
 from reach_core.catalog.builder import CatalogBuilder
 from reach_core.catalog.model import Catalog
 from reach_core.catalog.records import WITHDRAWN, Key, Kind
@@ -95,7 +96,7 @@ class Mirror:
         asked = self._clock()
         try:
             revision = await self._feed.check_revision()
-            await asyncio.wait_for(self.reached(revision), _CATCH_UP)
+            await within(_CATCH_UP, self.reached(revision))
         except ReachError:
             return True
         except TimeoutError:

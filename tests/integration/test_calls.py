@@ -458,3 +458,14 @@ async def test_the_blocking_client_needs_no_arguments(admin, provider):
             return found.router, reach.call(found.candidates[0].name).data
 
     assert await asyncio.to_thread(use) == ("keyword", {"ok": True})
+
+
+async def test_the_sdk_refuses_what_json_cannot_hold(admin, provider):
+    await admin.apply([card("price", provider.url, effect="write")])
+    for value in [float("nan"), [float("inf")], "\ud800", object()]:
+        with pytest.raises(ReachError, match="not JSON"):
+            await admin.call("price", {"price": value})
+    with pytest.raises(ReachError, match="seconds"):
+        await admin.call("price", timeout=float("inf"))
+    assert (await admin.call("price", {"price": None}, timeout="2s")).ok
+    assert [each.json for each in provider.received] == [{"price": None}]

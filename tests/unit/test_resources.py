@@ -176,6 +176,7 @@ def test_durations_read_back(milliseconds):
             "/probe/arguments/sku",
         ),
         (card("a", "http://h", result={"select": "nope(a)"}), "no function"),
+        (card("a", "http://h", result={"select": "&a"}), "belongs only"),
         (credential("c", "http://h", bearer="hunter22"), "never write the secret"),
     ],
 )

@@ -8,6 +8,7 @@ from typing import Self
 
 from agent_reach.errors import ReachError, Reason
 from agent_reach.provider import Provider
+from agent_reach.waiting import within
 from reach_cli.demo.shop.documents import documents
 from reach_cli.demo.shop.services import Orders
 
@@ -38,7 +39,7 @@ class OrderDesk:
         if self._process and self._process.stdin:
             self._process.stdin.close()
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._process.wait(), _GRACE)
+                await within(_GRACE, self._process.wait())
         await self.kill()
 
     async def start(self) -> None:
@@ -55,7 +56,7 @@ class OrderDesk:
         assert self._process.stdout is not None
         said = b""
         with suppress(TimeoutError):
-            said = await asyncio.wait_for(self._process.stdout.readline(), _PATIENCE)
+            said = await within(_PATIENCE, self._process.stdout.readline())
         if (line := said.decode().strip()) != "registered":
             cause = line or "it gave no sign of life."
             raise ReachError(Reason.UNAVAILABLE, f"The order desk did not register: {cause}")
