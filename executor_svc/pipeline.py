@@ -14,7 +14,7 @@ from time import monotonic, time
 from typing import Any, TypeVar
 
 from agent_reach.errors import ReachError, Reason
-from agent_reach.results import Delivery, Outcome, Result
+from agent_reach.results import Delivery, Failure, Outcome, Result
 from executor_svc.admission.cache import ReadCache
 from executor_svc.admission.counters import Counters
 from executor_svc.admission.quotas import charge, limits_on

@@ -147,7 +147,8 @@ class Stack:
             loaded.cancel()
         if running.done():
             running.result()
-        return Gate(mirror)
+        self.gate = Gate(mirror)
+        return self.gate
 
     def _start_router(self, server: Server, gate: Gate) -> None:
         from router_svc.rpc import RouterRpc

@@ -146,7 +146,7 @@ def _check(caller: Caller, instance: str, drafts: Sequence[Draft], ttl: int) -> 
             raise ReachError(
                 Reason.PERMISSION_DENIED,
                 f"{caller.principal!r} may not register {card.name} in {spec.env}. An admin can "
-                "add it, and any read that it verifies with, to the principal's `allow` and `envs`.",
+                "add it, and any `verify` read, to the principal's `allow` and `envs`.",
             )
         for origin in (origin for endpoint in card.endpoints for origin in endpoint.origins):
             if not is_own_host(caller, origin):

@@ -189,7 +189,7 @@ class RegistryService:
             key = caller.origin.key_id
             if holding and key and key not in self._mirror.catalog.api_keys:
                 with suppress(ReachError):
-                    await self._leases.withdraw(holding)
+                    await asyncio.shield(self._leases.withdraw(holding))
 
     def watch(self, caller: Caller, request: pb.WatchRequest) -> AsyncIterator[pb.WatchResponse]:
         require(caller, "Watch")

@@ -1,0 +1,109 @@
+"""History, rollback, major versions, staging and retiring."""
+
+import pytest
+
+from agent_reach import Provider, ReachError
+from tests.support.cards import card
+
+
+async def served_by(client, name="stock"):
+    result = await client.call(name)
+    return result.version if result.ok else result.error.reason
+
+
+async def test_every_change_is_kept_with_its_author_and_can_be_restored(
+    admin, client_for, provider
+):
+    ops = await client_for("ops", roles=["operator"])
+    await admin.apply([card("stock", provider.url)])
+    await ops.apply([card("stock", provider.url + "/new", version="1.1.0")])
+    assert 'version: (none) -> "1.1.0"' in (await ops.diff("stock"))["differences"]
+
+    await ops.rollback("stock")
+    assert await served_by(admin) == "1.0.0"
+    await admin.delete("stock")
+    history = await ops.history("stock")
+    assert [(each["action"], each["author"]) for each in history] == [
+        ("deleted", "admin"),
+        ("updated", "ops"),
+        ("updated", "ops"),
+        ("created", "admin"),
+    ]
+    await ops.rollback("stock", to_change=history[2]["change"])
+    assert await served_by(admin) == "1.1.0"
+    assert [each.target for each in provider.received] == ["/", "/new"]
+
+
+async def test_a_new_major_waits_for_promotion_and_visible_to_stages_it(
+    admin, client_for, provider
+):
+    early, rest = await client_for("early", "*"), await client_for("rest", "*")
+    await admin.apply([card("stock", provider.url, version="2.0.0")])
+    with pytest.raises(ReachError, match=r"needs version 3\.0\.0"):
+        await admin.apply([card("stock", provider.url, version="2.1.0", effect="write")])
+    [_, change] = await admin.apply(
+        [
+            card("stock", provider.url),
+            card("stock", provider.url, version="3.0.0", visible_to=["early"]),
+        ]
+    )
+
+    assert "reach promote stock@3" in change["warnings"][0]
+    assert [await served_by(early, n) for n in ("stock", "stock@1", "stock@3")] == [
+        "2.0.0",
+        "1.0.0",
+        "3.0.0",
+    ]
+    assert await served_by(rest, "stock@3") == "PERMISSION_DENIED"
+    await admin.promote("stock@3")
+    assert [await served_by(each) for each in (early, rest)] == ["3.0.0", "2.0.0"]
+    assert [(await each.find("stock")).candidates[0].version for each in (early, rest)] == [
+        "3.0.0",
+        "2.0.0",
+    ]
+
+
+async def test_a_disabled_card_is_refused_and_a_retired_one_names_its_successor(
+    admin, client_for, provider
+):
+    narrow = await client_for("narrow", "old")
+    await admin.apply(
+        [
+            card("off", provider.url, enabled=False),
+            card("old", provider.url, enabled=False, successor="new"),
+            card("new", provider.url),
+        ]
+    )
+    retired = (await admin.call("old")).error
+    assert (await served_by(admin, "off"), retired.reason, retired.alternatives) == (
+        "DISABLED",
+        "RETIRED",
+        ["new"],
+    )
+    assert "new" not in str((await narrow.call("old")).error)
+    assert [each.name for each in (await admin.find("capability")).candidates] == ["new"]
+    assert provider.received == []
+
+
+async def test_a_provider_that_registers_again_undoes_neither_a_switch_nor_a_rollback(
+    admin, provider, replica
+):
+    provider.default = replica.default = {"good": 1, "bad": 2}
+    good = card("stock", provider.url, result={"select": "good"})
+    bad = card("stock", replica.url, result={"select": "bad"}, version="1.1.0")
+    async with Provider(good):
+        await admin.apply([await admin.get("stock") | {"enabled": False}])
+        assert await served_by(admin) == "DISABLED"
+    async with Provider(bad):
+        assert await served_by(admin) == "DISABLED"
+        await admin.apply([await admin.get("stock") | {"enabled": True}])
+        assert (await admin.call("stock")).data == 2
+        await admin.rollback("stock", to_change=(await admin.history("stock"))[-1]["change"])
+        assert (await admin.call("stock")).data == 1
+    async with Provider(bad):
+        assert (await admin.call("stock")).data == 1
+        async with Provider(good):
+            assert [(await admin.call("stock")).data for _ in range(4)] == [1] * 4
+    assert (len(provider.received), len(replica.received)) == (4, 3)
+    async with Provider({**bad, "version": "1.1.1"}):
+        assert await served_by(admin) == "1.1.1"
