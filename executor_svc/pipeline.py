@@ -13,6 +13,8 @@ from functools import partial
 from time import monotonic, time
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
 from agent_reach.errors import ReachError, Reason
 from agent_reach.results import Delivery, Failure, Outcome, Result
 from executor_svc.admission.cache import ReadCache
@@ -58,6 +60,8 @@ class Pipeline:
         self._owner = owner
         self._counters = counters
         self._events = events
+        # Results that the database would not take, for the repeats that still find their claims.
+        self._unrecorded: dict[str, Result] = {}
         self._owned: set[asyncio.Task[Any]] = set()
 
     async def run(self, call: Call) -> Result:
@@ -153,6 +157,9 @@ class Pipeline:
                 if finding is Finding.GRANTED:
                     break
                 left = (lock_patience if finding is Finding.LOCKED else call.deadline) - monotonic()
+                known = self._unrecorded.get(entry.id) if entry.state == State.CLAIMED else None
+                if known and finding is not Finding.LOCKED:
+                    return self._audited(call, replace(known, replayed=True))
                 if entry.state == State.CLAIMED and left > 0:
                     await self._ledger.changed(entry.id, left)
                     decision = self.admit(call, given)
@@ -203,6 +210,10 @@ class Pipeline:
                 *result.warnings,
                 f"This outcome is not recorded yet. {error.message}",
             ]
+            self._unrecorded[call.id] = result
+            asyncio.get_running_loop().call_later(
+                card.deadline, self._unrecorded.pop, call.id, None
+            )
             return result
 
     async def _send(self, call: Call, decision: Decision) -> Result:

@@ -37,12 +37,14 @@ _QUOTA_FILE = "quotas.json"
 
 
 class ExecutorService:
-    def __init__(self, settings: ExecutorSettings, mirror: Mirror, home: Home) -> None:
+    def __init__(
+        self, settings: ExecutorSettings, mirror: Mirror, home: Home, *, loopback_only: bool
+    ) -> None:
         url = settings.database.get_secret_value() if settings.database else None
         self.database = Database(url or home.path / "records.sqlite")
         self._mirror = mirror
         self._adapters: dict[str, Adapter] = {"http": HttpAdapter()}
-        self._sender = Sender(self._adapters)
+        self._sender = Sender(self._adapters, mirror)
         self._courier = Courier(mirror, self._sender)
         self._counters = MemoryCounters(
             home.read(_QUOTA_FILE) or "{}", partial(home.write, _QUOTA_FILE)

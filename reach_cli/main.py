@@ -25,6 +25,8 @@ GROUPS = {
     "ledger": ("calls", "approve", "deny", "resolve"),
     "audit": ("audit", "trace"),
     "health": ("health",),
+    "versions": ("history", "diff", "rollback", "promote", "enable", "disable", "retire"),
+    "sessions": ("session",),
     "api_keys": ("api-key",),
 }
 
@@ -62,6 +64,8 @@ def run(arguments: Sequence[str]) -> int:
     as_json = "--json" in takewhile(lambda word: word != "--", arguments)
     if as_json and arguments[0] == "--json" and len(arguments) > 1:
         arguments = [*arguments[1:], "--json"]
+    if arguments[:1] == ["--workspace"] and len(arguments) > 1:
+        os.environ["REACH_WORKSPACE"], *arguments = arguments[1:]
     command = typer.main.get_command(build_app(arguments[0] if arguments else ""))
     try:
         return int(command.main(arguments or ["--help"], "reach", standalone_mode=False) or 0)
@@ -104,7 +108,8 @@ def _reach(
     """Agent-Reach: the gateway between AI agents and the systems they act on.
 
     Start with `reach demo`. Commands find the server through REACH_HOME (default ~/.agent-reach),
-    or through REACH_URL and REACH_API_KEY.
+    or through REACH_URL and REACH_API_KEY. `reach --workspace NAME COMMAND` acts in another
+    workspace.
     """
     if version:
         from importlib import metadata

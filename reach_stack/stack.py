@@ -20,7 +20,7 @@ from reach_core.access.gate import Gate
 from reach_core.catalog.mirror import Mirror
 from reach_core.file_lock import try_lock
 from reach_core.serving.feed import RemoteFeed
-from reach_core.serving.server import Server, join, listen
+from reach_core.serving.server import Server, is_loopback, join, listen
 from reach_stack.settings import StackSettings
 
 _EVERY_ADDRESS = ("0.0.0.0", "::")
@@ -101,6 +101,7 @@ class Stack:
             services=services,
             http=self.http,
             stores=self._stores,
+            etcd=settings.etcd if "registry" in services else "",
         )
         lease = Lease(connection, RegisterRequest(member=member))
         await gate.mirror.reached(await lease.acquire(_JOIN_PATIENCE))
@@ -168,7 +169,12 @@ class Stack:
         from reach_edge.http import HttpEdge
         from reach_edge.server import serving
 
-        executor = self.executor = ExecutorService(ExecutorSettings(), gate.mirror, self.home)
+        executor = self.executor = ExecutorService(
+            ExecutorSettings(),
+            gate.mirror,
+            self.home,
+            loopback_only=is_loopback(self.settings.host),
+        )
         self._cleanup.push_async_callback(executor.close)
         await executor.open()
         self._stores = executor.stores

@@ -78,6 +78,7 @@ class Leases:
             member.http,
             time.time(),
             member.stores,
+            member.etcd,
         )
         revision = await self._write([(key, Stored(spec_of(record)).encode())], lease)
         return Holding(lease, DEFAULT_TTL, revision)

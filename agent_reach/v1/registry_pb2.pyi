@@ -949,6 +949,7 @@ class Member(_message.Message):
     SERVICES_FIELD_NUMBER: _builtins.int
     HTTP_FIELD_NUMBER: _builtins.int
     STORES_FIELD_NUMBER: _builtins.int
+    ETCD_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     address: _builtins.str
     """host:port of its gRPC server."""
@@ -956,6 +957,8 @@ class Member(_message.Message):
     """The base URL of its HTTP interface, if it has one."""
     stores: _builtins.str
     """An executor's id of its database. One whose id differs from another's is refused."""
+    etcd: _builtins.str
+    """A registry's etcd endpoints, which executors keep calls away from. ListMembers omits both."""
     @_builtins.property
     def services(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Any of registry, router, executor and prober."""
@@ -968,10 +971,11 @@ class Member(_message.Message):
         services: _abc.Iterable[_builtins.str] | None = ...,
         http: _builtins.str = ...,
         stores: _builtins.str = ...,
+        etcd: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "http", b"http", "id", b"id", "services", b"services", "stores", b"stores"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "etcd", b"etcd", "http", b"http", "id", b"id", "services", b"services", "stores", b"stores"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from agent_reach.results import Delivery
+from reach_core.access.caller import Caller
 from reach_core.catalog.model import Target
 
 MAX_ANSWER_BYTES = 16 * 1024 * 1024
@@ -33,6 +34,8 @@ class Outbound:
     auth: Auth = NO_AUTH
     # Trace context, environment, idempotency key and expected version.
     headers: Mapping[str, str] = field(default_factory=dict)
+    # None for a probe.
+    caller: Caller | None = None
 
 
 @dataclass(slots=True)

@@ -52,7 +52,7 @@ class HttpAdapter:
         await self._session.close()
 
     async def send(self, outbound: Outbound) -> Answer:
-        return await self._exchange(build_request(outbound), outbound, read_body=True)
+        return await self.exchange(build_request(outbound), outbound, read_body=True)
 
     async def ping(self, outbound: Outbound) -> Answer:
         endpoint, auth = outbound.target.endpoint, outbound.auth
@@ -67,14 +67,14 @@ class HttpAdapter:
             for origin in endpoint.origins
         ]
         answers = await asyncio.gather(
-            *(self._exchange(request, outbound, read_body=False) for request in requests)
+            *(self.exchange(request, outbound, read_body=False) for request in requests)
         )
         # With a host for each enum value, the entrypoint serves for as long as one of them does.
         if any(not each.reason or (each.status and not path) for each in answers):
             return Answer(Delivery.ANSWERED)
         return answers[0]
 
-    async def _exchange(
+    async def exchange(
         self, request: HttpRequest, outbound: Outbound, *, read_body: bool
     ) -> Answer:
         try:

@@ -17,7 +17,7 @@ store = Table(
     Column("turn", BigInteger, nullable=False),
 )
 
-_OPEN = text("settled IS NULL")
+_OPEN, _SETTLED = text("settled IS NULL"), text("settled IS NOT NULL")
 
 # `ledger/entry.py` says what each column means.
 calls = Table(
@@ -53,7 +53,8 @@ calls = Table(
     Index("calls_by_capability", "capability", "principal", "claimed"),
     Index("open_calls_by_fingerprint", "fingerprint", sqlite_where=_OPEN, postgresql_where=_OPEN),
     Index("calls_by_lock", "lock", sqlite_where=_OPEN, postgresql_where=_OPEN),
-    Index("calls_by_settled", "settled", "wake_at"),
+    Index("calls_by_wake", "wake_at", sqlite_where=_OPEN, postgresql_where=_OPEN),
+    Index("calls_by_settled", "settled", sqlite_where=_SETTLED, postgresql_where=_SETTLED),
 )
 
 events = Table(

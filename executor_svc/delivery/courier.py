@@ -99,7 +99,7 @@ class Courier:
             if version := call.invocation.expected_version:
                 headers["if-match"] = version if version.endswith('"') else f'"{version}"'
             timeout = min(endpoint.timeout, call.deadline - started)
-            outbound = Outbound(target, arguments, timeout, headers=headers)
+            outbound = Outbound(target, arguments, timeout, headers=headers, caller=call.caller)
             mark = Mark.NONE
             lane.in_flight += 1
             lane.origin.in_flight += 1

@@ -10,13 +10,15 @@ from agent_reach.results import Delivery
 from executor_svc.adapters.base import Adapter, Answer, Outbound
 from executor_svc.delivery.credentials import Credentials
 from executor_svc.delivery.masking import mask_secrets
+from reach_core.catalog.mirror import Mirror
 from reach_core.catalog.model import Scope
 
 _MESSAGE_FIELDS = ("message", "error_description", "detail", "msg", "errmsg", "error", "title")
 
 
 class Sender:
-    def __init__(self, adapters: Mapping[str, Adapter]) -> None:
+    def __init__(self, adapters: Mapping[str, Adapter], mirror: Mirror) -> None:
+        self._mirror = mirror
         self._adapters = adapters
         self._credentials = Credentials()
 

@@ -1,5 +1,6 @@
 """Checking and shaping an answer that the provider gave as a success. Free of I/O."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -15,6 +16,7 @@ from reach_core.catalog.conversions import apply_steps
 from reach_core.expressions import Condition, EvaluationError
 
 _MAX_DRIFT_WARNINGS = 5
+_is_code = re.compile(r"-?[0-9]{1,12}").fullmatch
 _whole_second = lru_cache(maxsize=1)(rfc3339)
 
 
@@ -76,7 +78,7 @@ def _check_refusal(card: Card, refused: Condition, answer: Answer) -> None:
     doubt = answer.unreadable
     if not doubt:
         try:
-            if not refused.holds({"result": answer.data}):
+            if not refused.holds({"result": _comparable(answer.data, refused.text)}):
                 return
         except EvaluationError as cause:
             doubt = f"`{refused.text}` failed ({cause})"
@@ -89,6 +91,24 @@ def _check_refusal(card: Card, refused: Condition, answer: Answer) -> None:
         if card.refusal_message and (said := card.refusal_message.of(answer.data)):
             words = said if isinstance(said, str) else jsontext.encode(said).decode()
             answer.message += f": {shorten(words, 500)}"
+
+
+def _comparable(data: Any, rule: str, depth: int = 4) -> Any:
+    """To CEL "0" is not 0, so `code != 0` would call an applied write refused. Codes are therefore
+    read as the type that the rule compares them with.
+    """
+    if isinstance(data, dict) and depth:
+        return {key: _comparable(each, rule, depth - 1) for key, each in data.items()}
+    if isinstance(data, str | int) and not isinstance(data, bool) and _is_code(str(data)):
+        if isinstance(data, str) and re.search(rf"""(?<![\w'"]){int(data)}(?![\w'"])""", rule):
+            return data if _quotes(rule, data) else int(data)
+        if isinstance(data, int) and _quotes(rule, str(data)):
+            return str(data)
+    return data
+
+
+def _quotes(rule: str, code: str) -> bool:
+    return f"'{code}'" in rule or f'"{code}"' in rule
 
 
 def _drift(violations: list[Violation]) -> list[str]:

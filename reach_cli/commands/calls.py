@@ -1,26 +1,19 @@
 """`find` and `call`: what an agent does."""
 
-import sys
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from agent_reach import jsontext
 from agent_reach.client import CallOptions
 from agent_reach.connection import finish
-from agent_reach.durations import parse_duration
 from agent_reach.errors import shorten
 from agent_reach.results import Found
-from reach_cli.options import Env, Json
+from reach_cli.options import Env, Json, read_arguments, read_duration
 from reach_cli.output import FAILED, Styled, print_json, print_table, say, state
 from reach_cli.remote import connected
 from reach_cli.results import print_preflight, print_result
 
 app = typer.Typer()
-
-# Far above what the executor takes, so that the refusal is the executor's; it only bounds a pipe.
-_MOST_ARGUMENT_BYTES = 16 * 1024 * 1024
 
 
 @app.command()
@@ -69,15 +62,15 @@ def call(
     as_json: Json = False,
 ) -> None:
     """Call a capability. Exits 1 unless the outcome is OK."""
-    arguments = _read_arguments(args)
+    arguments = read_arguments(args)
     options = CallOptions(
         env=env,
         idempotency_key=idempotency_key,
         intent=intent,
         expected_version=expected_version,
-        timeout=_read_duration(timeout, "--timeout"),
-        wait=_read_duration(wait, "--wait"),
-        defer=_read_duration(defer, "--defer"),
+        timeout=read_duration(timeout, "--timeout"),
+        wait=read_duration(wait, "--wait"),
+        defer=read_duration(defer, "--defer"),
     )
     with connected() as client:
         if dry_run:
@@ -90,40 +83,6 @@ def call(
             ok = result.ok
     if not ok:
         raise typer.Exit(FAILED)
-
-
-def _read_arguments(given: str) -> dict[str, Any]:
-    try:
-        if given == "-":
-            text = sys.stdin.buffer.read(_MOST_ARGUMENT_BYTES + 1)
-        elif given.startswith("@"):
-            with Path(given[1:]).expanduser().open("rb") as file:
-                text = file.read(_MOST_ARGUMENT_BYTES + 1)
-        else:
-            text = given.encode()
-        if len(text) > _MOST_ARGUMENT_BYTES:
-            raise _bad_arguments("too large. Arguments are at most 1 MiB")
-        arguments = jsontext.decode(text.decode("utf-8-sig"))
-    except OSError as error:
-        raise _bad_arguments(f"cannot read {given[1:]}: {error.strerror}") from None
-    except ValueError as error:
-        raise _bad_arguments(f"""{error}. Write it like --args '{{"sku": "AB1"}}'""") from None
-    if not isinstance(arguments, dict):
-        raise _bad_arguments("""it must be a JSON object, like '{"sku": "AB1"}'""")
-    return arguments
-
-
-def _bad_arguments(problem: str) -> typer.BadParameter:
-    return typer.BadParameter(problem, param_hint="--args")
-
-
-def _read_duration(given: str, option: str) -> float | None:
-    if not given:
-        return None
-    try:
-        return parse_duration(f"{given}s" if given[-1].isdigit() else given)
-    except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint=option) from None
 
 
 def _print_found(found: Found) -> None:

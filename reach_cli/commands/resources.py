@@ -6,19 +6,19 @@ from typing import Annotated, Any
 
 import typer
 
-from agent_reach import jsontext
 from agent_reach.connection import Connection, finish
-from agent_reach.errors import ReachError, Reason, Violation, did_you_mean, shorten
+from agent_reach.errors import ReachError, Reason, Violation, shorten
+from agent_reach.management import document_of
 from agent_reach.messages import to_plain
 from agent_reach.v1 import registry_pb2
+from reach_cli.changes import print_changes, report_changes
+from reach_cli.kinds import KindArgument, NameArgument, kind_and_name, named_kind
 from reach_cli.options import Env, Json
-from reach_cli.output import Styled, print_json, print_table, print_yaml, say, state
+from reach_cli.output import print_json, print_table, print_yaml, say
 from reach_cli.remote import connected
 
 app = typer.Typer()
 
-_DEFAULT_KIND = "Capability"
-_KIND_HELP = "capability (or card; the default), principal, credential, policy, quota or api-key."
 # The fields that a list shows. A kind that is not named here shows the first two.
 _COLUMNS = {
     "Capability": ("name", "env", "version", "effect", "description"),
@@ -26,7 +26,9 @@ _COLUMNS = {
     "Credential": ("name", "env", "cards", "origins"),
     "Policy": ("name", "env", "capabilities", "then", "when"),
     "Quota": ("name", "env", "principals", "capabilities", "per_minute", "per_day"),
-    "ApiKey": ("name", "principal"),
+    "ApiKey": ("name", "principal", "env", "expires"),
+    "Workspace": ("name", "egress", "description"),
+    "Issuer": ("name", "issuer", "audience"),
 }
 
 
@@ -69,7 +71,7 @@ def apply(
     if as_json:
         print_json({"changes": changes, "dry_run": dry_run})
         return
-    _print_changes(changes)
+    print_changes(changes)
     counts = Counter(change["action"] for change in changes)
     summary = ", ".join(f"{count} {action}" for action, count in counts.items())
     say(f"Dry run, so nothing was changed. It would be: {summary}." if dry_run else f"{summary}.")
@@ -77,74 +79,42 @@ def apply(
 
 @app.command()
 def get(
-    kind: Annotated[str, typer.Argument(metavar="[KIND]", help=_KIND_HELP)] = "",
+    kind: KindArgument = "",
     name: Annotated[str, typer.Argument(metavar="[NAME]", help="Or NAME@MAJOR for a card.")] = "",
     env: Env = "",
     as_json: Json = False,
 ) -> None:
     """List resources, or print one as YAML that can be applied again."""
-    if name:
-        kind = _known_kind(kind)
-    elif listed_kind := _spellings().get(_fold(kind)):
+    if listed_kind := None if name else named_kind(kind or "card"):
         kind = listed_kind
     else:
-        kind, name = _DEFAULT_KIND, kind
+        kind, name = kind_and_name(kind, name, "get")
     with connected() as client:
         if name:
-            request = registry_pb2.GetRequest(kind=kind, name=name, env=env)
-            one = finish(client.connection.call(request, registry_pb2.GetResponse))
-            (print_json if as_json else print_yaml)(_document(one.resource))
+            (print_json if as_json else print_yaml)(finish(client.get(name, kind=kind, env=env)))
             return
         listed = finish(_list(client.connection, kind, env))
     if as_json:
-        print_json({"resources": [_document(each) | {"status": _status(each)} for each in listed]})
+        print_json(
+            {"resources": [document_of(each) | {"status": _status(each)} for each in listed]}
+        )
     elif listed:
-        _print_list(kind, [_document(each) for each in listed])
+        _print_list(kind, [document_of(each) for each in listed])
     else:
         say(f"No {kind} yet{env and f' in {env}'}.")
 
 
 @app.command()
 def delete(
-    kind: Annotated[str, typer.Argument(metavar="[KIND]", help=_KIND_HELP)] = "",
-    name: Annotated[str, typer.Argument(metavar="NAME", help="Or NAME@MAJOR for a card.")] = "",
+    kind: KindArgument = "",
+    name: NameArgument = "",
     env: Env = "",
     as_json: Json = False,
 ) -> None:
     """Remove a resource. Returns once no executor serves it."""
-    kind, name = (_known_kind(kind), name) if name else (_DEFAULT_KIND, kind)
-    if not name:
-        raise typer.TyperException("Name what to delete: `reach delete [KIND] NAME`")
+    kind, name = kind_and_name(kind, name, "delete")
     with connected() as client:
-        changes = finish(client.delete(name, kind=kind, env=env))
-    if as_json:
-        print_json({"changes": changes})
-    else:
-        _print_changes(changes)
-
-
-def _fold(word: str) -> str:
-    return word.lower().replace("-", "").replace("_", "")
-
-
-def _spellings() -> dict[str, str]:
-    from agent_reach.resources import KINDS
-
-    singular = {kind.lower(): kind for kind in (*KINDS, "ApiKey")} | {"card": _DEFAULT_KIND}
-    plural = {
-        word[:-1] + "ies" if word.endswith(("ty", "cy")) else word + "s": kind
-        for word, kind in singular.items()
-    }
-    return singular | plural
-
-
-def _known_kind(word: str) -> str:
-    spellings = _spellings()
-    if kind := spellings.get(_fold(word)):
-        return kind
-    kinds = ", ".join(dict.fromkeys(spellings.values()))
-    hint = did_you_mean(word, spellings) or f" The kinds are {kinds}."
-    raise typer.TyperException(f"Unknown kind {shorten(word, 60)!r}.{hint}")
+        report_changes(finish(client.delete(name, kind=kind, env=env)), as_json)
 
 
 async def _list(connection: Connection, kind: str, env: str) -> list[registry_pb2.StoredResource]:
@@ -156,12 +126,6 @@ async def _list(connection: Connection, kind: str, env: str) -> list[registry_pb
         if not page.next_page_token:
             return listed
         request.page_token = page.next_page_token
-
-
-def _document(stored: registry_pb2.StoredResource) -> dict[str, Any]:
-    if stored.resource.HasField("capability"):
-        return {"kind": "Capability", **to_plain(stored.resource.capability, only_set=True)}
-    return dict(jsontext.decode(stored.resource.json))
 
 
 def _status(stored: registry_pb2.StoredResource) -> dict[str, Any]:
@@ -179,19 +143,7 @@ def _print_list(kind: str, documents: list[dict[str, Any]]) -> None:
         value = document.get(column, fields[column].default if column in fields else "")
         if value is None:
             return ""
-        return shorten(", ".join(value) if isinstance(value, list) else str(value), 120)
+        return shorten(", ".join(map(str, value)) if isinstance(value, list) else str(value), 120)
 
     rows = ([cell(document, column) for column in columns] for document in documents)
     print_table([column.upper() for column in columns], rows)
-
-
-def _print_changes(changes: list[dict[str, Any]]) -> None:
-    for change in changes:
-        action = state(change["action"])
-        where = Styled(change["env"] and f" in {change['env']}", "dim")
-        subject = f"{change['kind']} {change['name']}"
-        say(Styled(f"{action.text:<10}", action.style), subject, where)
-        for difference in change["differences"]:
-            say(" " * 12, difference)
-        for warning in change["warnings"]:
-            say(" " * 12, Styled("warning: ", "yellow"), warning)

@@ -103,3 +103,4 @@ class Member(msgspec.Struct, frozen=True):
     http: str = ""
     joined: float = 0.0
     stores: str = ""
+    etcd: str = ""

@@ -1,5 +1,7 @@
 """Arguments as the provider receives them, and results as the agent does."""
 
+import pytest
+
 from agent_reach import jsontext
 from tests.support.cards import card, schema
 from tests.support.provider import reply
@@ -76,3 +78,10 @@ async def test_a_long_result_is_cut_even_if_select_made_it_long(admin, provider)
     assert 1_500_000 < len(jsontext.encode(result.data)) <= 1536 * 1024
     assert set(result.data["a"] + result.data["b"]) == {"x" * 1000}
     assert result.warnings[0].startswith("cut:")
+
+
+@pytest.mark.parametrize("rule", ["result.code != 0", "result.code != '0'", "result.code == 7"])
+async def test_a_code_in_another_type_never_turns_a_write_into_its_opposite(admin, provider, rule):
+    provider.script(*({"code": code} for code in (0, "0", 7, "7")))
+    await admin.apply([card("pay", provider.url, effect="write", refusal={"when": rule})])
+    assert [(await admin.call("pay", {"n": n})).ok for n in range(4)] == [True, True, False, False]

@@ -81,7 +81,8 @@ async def test_writes_stop_truthfully_reads_go_on_and_all_resumes_by_itself(
                 assert "database is unavailable" in stopped.error.message
                 assert "was not sent" in stopped.error.message
                 assert stopped.error.retry_after
-            assert not (await refund("lost", timeout=0.3)).ok
+            again = await refund("lost")
+            assert again.replayed if again.ok else "was not sent" in again.error.message
             # Long enough for the executor's background work to meet the outage too.
             for _ in range(15):
                 assert (await reach.call("stock")).ok

@@ -52,7 +52,22 @@ def upgrade() -> None:
         sqlite_where=sa.text("settled IS NULL"),
         postgresql_where=sa.text("settled IS NULL"),
     )
-    op.create_index("calls_by_settled", "calls", ["settled", "wake_at"], unique=False)
+    op.create_index(
+        "calls_by_settled",
+        "calls",
+        ["settled"],
+        unique=False,
+        sqlite_where=sa.text("settled IS NOT NULL"),
+        postgresql_where=sa.text("settled IS NOT NULL"),
+    )
+    op.create_index(
+        "calls_by_wake",
+        "calls",
+        ["wake_at"],
+        unique=False,
+        sqlite_where=sa.text("settled IS NULL"),
+        postgresql_where=sa.text("settled IS NULL"),
+    )
     op.create_index(
         "open_calls_by_fingerprint",
         "calls",
