@@ -1,6 +1,9 @@
 """Reach on real etcd and real sockets: in the test's own loop, or as separate processes."""
 
+import asyncio
+import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -11,10 +14,14 @@ import pytest
 from agent_reach import AsyncClient, ReachError
 from agent_reach.connection import Connection
 from agent_reach.home import Home
+from reach_cli.main import run
 from reach_stack.settings import StackSettings
 from reach_stack.stack import Stack
 from tests.support.cards import principal
 from tests.support.waiting import eventually
+
+# A stack in this process logs to stdout.
+_LOGGED = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d \[").match
 
 
 @pytest.fixture
@@ -130,3 +137,18 @@ def processes(tmp_path):
     yield started
     for name in list(started.running):
         started.kill(name)
+
+
+@pytest.fixture
+def command(capfd):
+    """Runs `reach ... --json` in a thread of this process, and returns what it printed."""
+
+    async def reach(*words, as_json=True):
+        capfd.readouterr()
+        await asyncio.to_thread(run, [*map(str, words), *["--json"] * as_json])
+        printed = "".join(
+            line for line in capfd.readouterr().out.splitlines(True) if not _LOGGED(line)
+        )
+        return json.loads(printed) if as_json else printed
+
+    return reach
