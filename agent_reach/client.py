@@ -12,6 +12,7 @@ from agent_reach.durations import set_seconds
 from agent_reach.errors import ReachError, Reason, did_you_mean
 from agent_reach.management import Management
 from agent_reach.results import CallRecord, Found, Outcome, Preflight, Result, plain_health
+from agent_reach.tls import Tls
 from agent_reach.v1 import call_pb2, executor_pb2, prober_pb2, router_pb2
 
 P = ParamSpec("P")
@@ -69,6 +70,9 @@ def _patience(asked: call_pb2.Call | executor_pb2.InvokeBatchRequest) -> float:
 class AsyncClient(Management):
     """Talks to Reach. Without arguments it reads REACH_URL and REACH_API_KEY, else REACH_HOME.
 
+    `grpcs://host:port` uses TLS, with the files in `tls`, else those that REACH_CA,
+    REACH_CLIENT_CERT and REACH_CLIENT_KEY name.
+
     A call that fails comes back as a `Result`. `ReachError` means that Reach itself refused the
     request or could not be reached.
     """
@@ -82,9 +86,10 @@ class AsyncClient(Management):
         *,
         session: str = "",
         workspace: str = "",
+        tls: Tls | None = None,
     ) -> None:
         self.connection = Connection(
-            url, api_key, session=session, workspace=workspace, blocking=self._blocking
+            url, api_key, session=session, workspace=workspace, tls=tls, blocking=self._blocking
         )
 
     async def __aenter__(self) -> Self:
@@ -252,8 +257,9 @@ class Client:
         *,
         session: str = "",
         workspace: str = "",
+        tls: Tls | None = None,
     ) -> None:
-        self._client = BlockingClient(url, api_key, session=session, workspace=workspace)
+        self._client = BlockingClient(url, api_key, session=session, workspace=workspace, tls=tls)
 
     def __enter__(self) -> Self:
         return self

@@ -1,7 +1,8 @@
 """One address in, any RPC out: channels, the key, discovery and error translation."""
 
 import os
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Coroutine, Mapping
+from dataclasses import replace
 from typing import Any, Self, TypeVar
 
 import grpc
@@ -10,6 +11,7 @@ from google.protobuf.message import Message
 from agent_reach.errors import ReachError, Reason
 from agent_reach.home import Home
 from agent_reach.status import from_status
+from agent_reach.tls import Tls, handshake_failure, stamp
 from agent_reach.v1 import executor_pb2, prober_pb2, registry_pb2, router_pb2
 
 M = TypeVar("M", bound=Message)
@@ -53,6 +55,9 @@ class Connection:
     The given address is tried first, and `ListMembers` is asked only for a service that is not
     there. What was learnt is kept, so calls go on while the registry is down.
 
+    TLS is chosen once, for the given address and every member found through it. `local` describes
+    the server on this machine, in place of `Home.addresses()`.
+
     With `blocking`, no coroutine of this class ever suspends, and `finish` runs one without an
     event loop. The sync client and the CLI are built on that, so each operation is written once.
     """
@@ -64,25 +69,30 @@ class Connection:
         *,
         session: str = "",
         workspace: str = "",
+        tls: Tls | None = None,
         blocking: bool = False,
+        local: Mapping[str, str] | None = None,
     ) -> None:
         home = Home()
-        local = home.addresses().get("grpc")
-        address = (url or os.environ.get("REACH_URL") or local or "").removeprefix("grpc://")
+        self._local = home.addresses() if local is None else local
+        url = url or os.environ.get("REACH_URL") or self._local.get("grpc", "")
+        scheme, _, address = url.rpartition("://")
         if not address:
             raise ReachError(
                 Reason.UNAVAILABLE,
                 f"No Reach server has run from {home.path}. "
                 "Start one with `reach up`, or set REACH_URL and REACH_API_KEY.",
             )
-        if "://" in address:
+        if scheme not in ("", "grpc", "grpcs"):
             raise ReachError(
                 Reason.INVALID_REQUEST,
-                f"{address} is not a gRPC address. Give host:port, as `reach status` prints it.",
+                f"{url} is not a gRPC address. Give host:port, as `reach status` prints it, "
+                "or grpcs://host:port for TLS.",
             )
+        self.tls = self._choose_tls(scheme, address, tls)
         key = api_key if api_key is not None else os.environ.get("REACH_API_KEY")
         # The local admin key goes to the local server only, and never stands in for an empty key.
-        if key is None and address.replace("localhost", "127.0.0.1") == local:
+        if key is None and self._is_local(address):
             key = home.read("admin.key")
         key = (key or "").strip()
         if not (key and key.isascii() and key.isprintable()):
@@ -102,6 +112,10 @@ class Connection:
         self._routes: dict[str, str] = {}
         self._channels: dict[str, Any] = {}
         self._callables: dict[tuple[str, str], Any] = {}
+        self._superseded: list[Any] = []
+        self._stamp = self._stamp_now()
+        if self.tls:
+            self.tls.credentials()  # a bad file is reported here, not by the first call
 
     async def __aenter__(self) -> Self:
         return self
@@ -110,8 +124,9 @@ class Connection:
         await self.close()
 
     async def close(self) -> None:
-        channels, self._channels, self._callables = self._channels, {}, {}
-        for channel in channels.values():
+        self._supersede_channels()
+        channels, self._superseded = self._superseded, []
+        for channel in channels:
             closing = channel.close()
             if not self._blocking:
                 await closing
@@ -166,6 +181,7 @@ class Connection:
 
     def register(self) -> Any:
         """Open a `Register` stream."""
+        self._notice_renewal()
         _, path = _RPCS[registry_pb2.RegisterRequest.DESCRIPTOR.full_name]
         method = self._callable(self.address, "stream_stream", path, registry_pb2.RegisterResponse)
         return method(metadata=self._metadata)
@@ -210,6 +226,10 @@ class Connection:
         if service == "registry" or rerouted or not absent:
             if error.code() is grpc.StatusCode.UNAVAILABLE:
                 self._routes.pop(service, None)
+                self._notice_renewal()
+                secure = self.tls is not None
+                if failure := handshake_failure(error.details() or "", target, secure=secure):
+                    raise failure from None
             raise from_status(error, target) from None
         serving = [each.address for each in await self.members() if service in each.services]
         if not serving:
@@ -223,14 +243,59 @@ class Connection:
     def _callable(self, address: str, shape: str, path: str, response: type[Message]) -> Any:
         if (found := self._callables.get((address, path))) is None:
             if address not in self._channels:
-                connect = grpc.insecure_channel if self._blocking else grpc.aio.insecure_channel
-                self._channels[address] = connect(address, CHANNEL_OPTIONS)
+                self._channels[address] = self._open(address)
             found = self._callables[address, path] = getattr(self._channels[address], shape)(
                 path,
                 request_serializer=lambda message: message.SerializeToString(),
                 response_deserializer=response.FromString,
             )
         return found
+
+    def _open(self, address: str) -> Any:
+        library: Any = grpc if self._blocking else grpc.aio
+        # The local server's public name need not resolve here, nor lead back to this machine.
+        local = self._local if self._is_local(address) else {}
+        target = local.get("dial", address)
+        if self.tls is None:
+            return library.insecure_channel(target, CHANNEL_OPTIONS)
+        options: list[tuple[str, int | str]] = [*CHANNEL_OPTIONS]
+        if name := local.get("certified_name"):
+            options.append(("grpc.ssl_target_name_override", name))
+        return library.secure_channel(target, self.tls.credentials(local.get("cert")), options)
+
+    def _is_local(self, address: str) -> bool:
+        known = (self._local.get("grpc"), self._local.get("dial"))
+        return address in known or address.replace("localhost", "127.0.0.1") in known
+
+    def _choose_tls(self, scheme: str, address: str, given: Tls | None) -> Tls | None:
+        if scheme == "grpc":
+            if given:
+                raise ReachError(
+                    Reason.INVALID_REQUEST,
+                    f"grpc://{address} is clear text, but TLS was asked for. Use grpcs://{address}.",
+                )
+            return None
+        tls = given or Tls.from_environment()
+        if self._is_local(address):
+            implied = "cert" in self._local
+            tls = replace(tls, ca=tls.ca or self._local.get("ca"))
+        else:
+            implied = tls != Tls()
+        return tls if scheme or given or implied else None
+
+    def _stamp_now(self) -> object:
+        tls = self.tls
+        return tls and stamp(tls.ca, tls.cert, tls.key) + stamp(self._local.get("cert"))
+
+    def _notice_renewal(self) -> None:
+        """A channel keeps the certificates it was made with, so renewed ones need new channels."""
+        if (now := self._stamp_now()) != self._stamp:
+            self._stamp = now
+            self._supersede_channels()
+
+    def _supersede_channels(self) -> None:
+        self._superseded += self._channels.values()  # left open for the calls under way
+        self._channels, self._callables = {}, {}
 
 
 def _sendable(presented: dict[str, str]) -> tuple[tuple[str, str], ...]:

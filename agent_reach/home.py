@@ -49,7 +49,11 @@ class Home:
         draft.replace(self.path / name)
 
     def addresses(self) -> dict[str, str]:
-        """`grpc` and `http` of the server that last started here."""
+        """`grpc` and `http` of the server that last started here, and how this machine reaches it.
+
+        `dial` is where to connect in place of `grpc`. Under TLS, `cert` is the path of its
+        certificate, `certified_name` a name in it, and `ca` the path of the members' authority.
+        """
         return dict(json.loads(self.read("addresses.json") or "{}"))
 
     def save_addresses(self, **addresses: str) -> None:

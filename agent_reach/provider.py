@@ -8,9 +8,10 @@ from typing import Any, Self
 
 from agent_reach.connection import Connection
 from agent_reach.durations import set_seconds
-from agent_reach.errors import ReachError
+from agent_reach.errors import ReachError, Reason
 from agent_reach.lease import Lease
 from agent_reach.resources import Capability, load_cards, parse_card
+from agent_reach.tls import Tls
 from agent_reach.v1.registry_pb2 import RegisterRequest
 
 Card = Capability | Mapping[str, Any]
@@ -25,7 +26,7 @@ class Provider:
 
     `cards` are cards, their dictionaries, or the path of a card file. `ttl` is how many seconds
     they stay in routing if this process dies. `patience` is how long to wait at the start for a
-    registry that is not up yet.
+    registry that is not up yet. `url`, `api_key` and `tls` are as for a client.
     """
 
     def __init__(
@@ -37,6 +38,7 @@ class Provider:
         instance: str | None = None,
         ttl: float = 15.0,
         patience: float = 10.0,
+        tls: Tls | None = None,
     ) -> None:
         if isinstance(cards, str | os.PathLike):
             cards = load_cards(cards)
@@ -50,18 +52,26 @@ class Provider:
             parsed = card if isinstance(card, Capability) else parse_card(card)
             registration.capabilities.append(parsed.to_proto())
         self._patience = patience
-        self._connection = Connection(url, api_key)
+        self._connection = Connection(url, api_key, tls=tls)
 
     async def __aenter__(self) -> Self:
         self._lease = Lease(self._connection, self._request)
         try:
-            revision = await self._lease.acquire(self._patience)
+            revision = await self._acquire()
             with suppress(ReachError):  # registered all the same
                 await self._connection.settle(revision)
         except BaseException:
             await self.__aexit__()
             raise
         return self
+
+    async def _acquire(self) -> int:
+        try:
+            return await self._lease.acquire(self._patience)
+        except ReachError as error:
+            if error.reason == Reason.UNAVAILABLE:
+                await self._connection.members()  # its error tells a failed handshake apart
+            raise
 
     async def __aexit__(self, *_: object) -> None:
         try:

@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import ssl
 from collections.abc import AsyncIterator
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 
@@ -17,11 +18,14 @@ class _Embedded(uvicorn.Server):
 
 
 @asynccontextmanager
-async def serving(app: ASGIApp, listener: socket.socket) -> AsyncIterator[None]:
+async def serving(
+    app: ASGIApp, listener: socket.socket, tls: ssl.SSLContext | None = None
+) -> AsyncIterator[None]:
     config = uvicorn.Config(
         app,
         http="httptools",
         ws="none",
+        ssl_context_factory=(lambda *_: tls) if tls else None,
         interface="asgi3",
         lifespan="off",
         log_config=None,

@@ -4,7 +4,10 @@ from typing import Literal
 from pydantic import Field, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from agent_reach.errors import ReachError, Reason
 from agent_reach.home import Home
+from agent_reach.tls import Tls
+from reach_core.serving.server import is_loopback
 
 
 class StackSettings(BaseSettings):
@@ -25,3 +28,51 @@ class StackSettings(BaseSettings):
     admin_key: SecretStr | None = None
     service_key: SecretStr | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    # What both ports serve. Here and below, a key may be in its certificate's file instead.
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    # Clients need a certificate from this authority.
+    client_ca: Path | None = None
+    # Towards the other services. These default to `client_ca`, `tls_cert` and `tls_key`.
+    ca: Path | None = None
+    client_cert: Path | None = None
+    client_key: Path | None = None
+    # Allows clear text beyond loopback.
+    insecure: bool = False
+    etcd_ca: Path | None = None
+    etcd_cert: Path | None = None
+    etcd_key: Path | None = None
+    etcd_user: str | None = None
+    etcd_password: SecretStr | None = None
+
+    @property
+    def peer_tls(self) -> Tls | None:
+        if not self.tls_cert:
+            return None
+        ca = self.ca or self.client_ca
+        if self.client_cert or self.client_key:
+            return Tls(ca, self.client_cert, self.client_key)
+        return Tls(ca, self.tls_cert, self.tls_key)
+
+    @property
+    def etcd_tls(self) -> Tls | None:
+        files = (self.etcd_ca, self.etcd_cert, self.etcd_key)
+        return Tls(*files) if any(files) else None
+
+    def check_transport(self) -> None:
+        """Refuse settings that would leave a connection less protected than they suggest."""
+        if not self.tls_cert and (self.tls_key or self.client_ca):
+            fault = "--tls-key and --client-ca need the server's certificate. Pass --tls-cert too."
+        elif not (self.tls_cert or self.insecure or is_loopback(self.host)):
+            fault = (
+                f"Listening on {self.host} without TLS would expose API keys and data. Pass "
+                "--tls-cert and --tls-key, or --insecure if something else encrypts the traffic."
+            )
+        elif "registry" in self.services and not self.etcd and (self.etcd_tls or self.etcd_user):
+            fault = "etcd's certificates and user are for an etcd of your own. Pass --etcd too."
+        elif bool(self.etcd_user) != bool(self.etcd_password):
+            fault = "--etcd-user and REACH_ETCD_PASSWORD go together. Set both or neither."
+        else:
+            return
+        raise ReachError(Reason.INVALID_REQUEST, fault)

@@ -13,6 +13,7 @@ from agent_reach.connection import SERVICES, Connection
 from agent_reach.errors import ReachError, Reason
 from agent_reach.home import Home
 from agent_reach.lease import Lease
+from agent_reach.tls import Tls
 from agent_reach.v1 import executor_pb2_grpc, prober_pb2_grpc, registry_pb2_grpc, router_pb2_grpc
 from agent_reach.v1.registry_pb2 import Member, RegisterRequest
 from reach_core.access.api_keys import new_key
@@ -21,9 +22,10 @@ from reach_core.catalog.mirror import Mirror
 from reach_core.file_lock import try_lock
 from reach_core.serving.feed import RemoteFeed
 from reach_core.serving.server import Server, is_loopback, join, listen
+from reach_stack.addresses import local_host, public_host
 from reach_stack.settings import StackSettings
+from reach_stack.tls import ServerTls
 
-_EVERY_ADDRESS = ("0.0.0.0", "::")
 _JOIN_PATIENCE = 30.0
 
 
@@ -39,7 +41,13 @@ class Stack:
                 Reason.INVALID_REQUEST,
                 f"There is no service {unknown[0]!r}. The services are {', '.join(SERVICES)}.",
             )
+        settings.check_transport()
         self.settings = settings
+        self._tls = (
+            ServerTls(settings.tls_cert, settings.tls_key, settings.client_ca)
+            if settings.tls_cert
+            else None
+        )
         self.home = Home(settings.home)
         self.member_id = secrets.token_hex(6)
         self.grpc = self.http = self.admin_key = self._stores = ""
@@ -63,7 +71,7 @@ class Stack:
         done.pop().result()
 
     async def _start(self) -> None:
-        settings, services = self.settings, self.settings.services
+        settings, services, tls = self.settings, self.settings.services, self._tls
         self.home.create()
         if "registry" in services and not settings.etcd:
             self._claim_home()
@@ -72,28 +80,32 @@ class Stack:
             listener = self._cleanup.enter_context(
                 listen(settings.host, settings.http_port, "--http-port")
             )
-        server = Server(settings.host, settings.port)
+        server = Server(settings.host, settings.port, tls.grpc_credentials() if tls else None)
         self._cleanup.push_async_callback(server.stop)
-        host = settings.advertise or settings.host
-        host = socket.gethostname() if host in _EVERY_ADDRESS else host
+        host = public_host(
+            settings.advertise or settings.host, socket.gethostname(), tls.names if tls else ()
+        )
         self.grpc = join(host, server.port)
+        local = self._as_seen_locally(server.port)
 
         if "registry" in services:
             service_key = self._key(settings.service_key, "service.key")
-            connection = await self._connect(self.grpc, service_key)
+            connection = await self._connect(self.grpc, service_key, local)
             gate = await self._start_registry(server, service_key)
         else:
-            connection = await self._connect(*self._registry_elsewhere())
+            connection = await self._connect(*self._registry_elsewhere(), self.home.addresses())
             gate = await self._start_mirror(Mirror(RemoteFeed(connection)))
         if "router" in services:
             self._start_router(server, gate)
         if listener:
-            self.http = f"http://{join(host, listener.getsockname()[1])}"
+            self.http = f"{'https' if tls else 'http'}://{join(host, listener.getsockname()[1])}"
             await self._start_executor(server, gate, listener)
         prober = self._add_prober(server, gate, connection) if "prober" in services else None
         await server.start()
         # Again, so that it stops before the services behind it.
         self._cleanup.push_async_callback(server.stop)
+        if tls and "registry" in services:
+            await self._reach_itself(connection)
 
         member = Member(
             id=self.member_id,
@@ -109,26 +121,61 @@ class Stack:
         if prober:
             self._spawn(prober())
         if "registry" in services:
-            self.home.save_addresses(grpc=self.grpc, http=self.http)
+            self.home.save_addresses(**local, http=self.http)
+
+    def _as_seen_locally(self, port: int) -> dict[str, str]:
+        """The fields of `Home.addresses()`."""
+        settings = self.settings
+        local = {"grpc": self.grpc}
+        if (dial := join(local_host(settings.host), port)) != self.grpc:
+            local["dial"] = dial
+        if self._tls:
+            local["certified_name"] = self._tls.names[0].replace("*", "reach")
+            files = {"cert": settings.tls_cert, "ca": settings.ca or settings.client_ca}
+            local |= {name: str(file.absolute()) for name, file in files.items() if file}
+        return local
+
+    async def _reach_itself(self, connection: Connection) -> None:
+        """Fail at once on certificates that no amount of waiting would mend."""
+        try:
+            await connection.members()
+        except ReachError as error:
+            if error.reason == Reason.UNAVAILABLE:
+                raise ReachError(
+                    error.reason,
+                    f"Reach cannot connect to itself with {self.settings.tls_cert}. "
+                    f"{error.message} --ca, --client-cert and --client-key set the same.",
+                ) from None
 
     async def _start_registry(self, server: Server, service_key: str) -> Gate:
         from reach_stack.local_etcd import EtcdStartFailed, LocalEtcd
         from reach_stack.programs import ProgramUnavailable
         from registry_svc.api_keys import install_first_keys
-        from registry_svc.etcd import Etcd
+        from registry_svc.etcd import Etcd, EtcdError
         from registry_svc.rpc import RegistryRpc
         from registry_svc.service import RegistryService
         from registry_svc.store import Store
         from registry_svc.watch import StoreFeed
 
-        target = self.settings.etcd
+        settings = self.settings
+        target = settings.etcd
         if not target:
             try:
                 local = LocalEtcd(self.home.path / "etcd")
                 target = (await self._cleanup.enter_async_context(local)).target
             except (EtcdStartFailed, ProgramUnavailable) as error:
                 raise ReachError(Reason.UNAVAILABLE, str(error)) from None
-        store = Store(await self._cleanup.enter_async_context(Etcd(target)))
+        password = settings.etcd_password
+        try:
+            etcd = Etcd(
+                target,
+                credentials=settings.etcd_tls.credentials() if settings.etcd_tls else None,
+                user=settings.etcd_user,
+                password=password.get_secret_value() if password else None,
+            )
+        except EtcdError as error:
+            raise ReachError(Reason.INVALID_REQUEST, str(error)) from None
+        store = Store(await self._cleanup.enter_async_context(etcd))
         await store.open()
         self._spawn(store.run())
         self.admin_key = self._key(self.settings.admin_key, "admin.key")
@@ -181,7 +228,8 @@ class Stack:
         self._spawn(executor.run())
         rpc = ExecutorRpc(gate, executor)
         server.add("executor", rpc, executor_pb2_grpc.add_ExecutorServiceServicer_to_server)
-        await self._cleanup.enter_async_context(serving(HttpEdge(gate, executor), listener))
+        tls = self._tls.http_context() if self._tls else None
+        await self._cleanup.enter_async_context(serving(HttpEdge(gate, executor), listener, tls))
 
     def _add_prober(
         self, server: Server, gate: Gate, connection: Connection
@@ -202,8 +250,20 @@ class Stack:
         self._cleanup.push_async_callback(_cancel, task)
         return task
 
-    async def _connect(self, address: str, key: str) -> Connection:
-        return await self._cleanup.enter_async_context(Connection(address, key))
+    async def _connect(self, address: str, key: str, local: dict[str, str]) -> Connection:
+        settings = self.settings
+        tls = settings.peer_tls
+        if tls is None and address.startswith("grpcs://"):
+            tls = Tls(settings.ca, settings.client_cert, settings.client_key)
+        connection = Connection(address, key, tls=tls, local=local)
+        if connection.tls and not (self._tls or settings.insecure):
+            raise ReachError(
+                Reason.INVALID_REQUEST,
+                f"The registry at {connection.address} is reached over TLS, and its clients go on "
+                "to no member in clear text. Pass --tls-cert and --tls-key here too, or --insecure "
+                "if only clients that are given this address will call.",
+            )
+        return await self._cleanup.enter_async_context(connection)
 
     def _claim_home(self) -> None:
         lock = self._cleanup.enter_context((self.home.path / "lock").open("w"))

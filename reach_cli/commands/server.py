@@ -36,12 +36,31 @@ def _text(metavar: str, text: str) -> Any:
     return typer.Option(metavar=metavar, help=text)
 
 
+def _tls(text: str, metavar: str = "FILE") -> Any:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel="TLS")
+
+
 HttpPort = Annotated[int | None, _port("The executor's HTTP port (default 7471).")]
 Host = Annotated[str | None, _text("ADDRESS", "The address to listen on (default 127.0.0.1).")]
 Etcd = Annotated[str | None, _text("TARGET", "Your etcd's gRPC target (default: run one).")]
 Database = Annotated[
     str | None,
     _text("URL", "postgresql://USER@HOST/NAME (default: SQLite in the state folder)."),
+]
+Advertise = Annotated[str | None, _text("HOST", "The host by which others reach this process.")]
+TlsCert = Annotated[str | None, _tls("The certificate chain that both ports serve.")]
+TlsKey = Annotated[str | None, _tls("The key of --tls-cert.")]
+ClientCa = Annotated[str | None, _tls("Require client certificates from this authority.")]
+Ca = Annotated[str | None, _tls("The other services' authority (default --client-ca).")]
+ClientCert = Annotated[str | None, _tls("Shown to the other services (default --tls-cert).")]
+ClientKey = Annotated[str | None, _tls("The key of --client-cert.")]
+EtcdCa = Annotated[str | None, _tls("Reach etcd over TLS, trusting this authority.")]
+EtcdCert = Annotated[str | None, _tls("The client certificate shown to etcd.")]
+EtcdKey = Annotated[str | None, _tls("The key of --etcd-cert.")]
+EtcdUser = Annotated[str | None, _tls("etcd's user. Set REACH_ETCD_PASSWORD too.", "NAME")]
+Insecure = Annotated[
+    bool,
+    typer.Option("--insecure", help="Allow clear text beyond loopback.", rich_help_panel="TLS"),
 ]
 
 
@@ -52,10 +71,41 @@ def up(
     host: Host = None,
     etcd: Etcd = None,
     database: Database = None,
+    advertise: Advertise = None,
+    tls_cert: TlsCert = None,
+    tls_key: TlsKey = None,
+    client_ca: ClientCa = None,
+    ca: Ca = None,
+    client_cert: ClientCert = None,
+    client_key: ClientKey = None,
+    etcd_ca: EtcdCa = None,
+    etcd_cert: EtcdCert = None,
+    etcd_key: EtcdKey = None,
+    etcd_user: EtcdUser = None,
+    insecure: Insecure = False,
     as_json: Json = False,
 ) -> None:
     """Run every service in one process, until SIGTERM or Ctrl-C."""
-    _run(as_json, database, port=port, http_port=http_port, host=host, etcd=etcd)
+    _run(
+        as_json,
+        database,
+        port=port,
+        http_port=http_port,
+        host=host,
+        etcd=etcd,
+        advertise=advertise,
+        tls_cert=tls_cert,
+        tls_key=tls_key,
+        client_ca=client_ca,
+        ca=ca,
+        client_cert=client_cert,
+        client_key=client_key,
+        etcd_ca=etcd_ca,
+        etcd_cert=etcd_cert,
+        etcd_key=etcd_key,
+        etcd_user=etcd_user,
+        insecure=insecure or None,
+    )
 
 
 @app.command()
@@ -69,9 +119,18 @@ def serve(
     etcd: Etcd = None,
     database: Database = None,
     url: Annotated[str | None, _text("HOST:PORT", "The registry's address.")] = None,
-    advertise: Annotated[
-        str | None, _text("HOST", "The host by which others reach this process.")
-    ] = None,
+    advertise: Advertise = None,
+    tls_cert: TlsCert = None,
+    tls_key: TlsKey = None,
+    client_ca: ClientCa = None,
+    ca: Ca = None,
+    client_cert: ClientCert = None,
+    client_key: ClientKey = None,
+    etcd_ca: EtcdCa = None,
+    etcd_cert: EtcdCert = None,
+    etcd_key: EtcdKey = None,
+    etcd_user: EtcdUser = None,
+    insecure: Insecure = False,
     as_json: Json = False,
 ) -> None:
     """Run one service alone, until SIGTERM or Ctrl-C."""
@@ -85,6 +144,17 @@ def serve(
         etcd=etcd,
         url=url,
         advertise=advertise,
+        tls_cert=tls_cert,
+        tls_key=tls_key,
+        client_ca=client_ca,
+        ca=ca,
+        client_cert=client_cert,
+        client_key=client_key,
+        etcd_ca=etcd_ca,
+        etcd_cert=etcd_cert,
+        etcd_key=etcd_key,
+        etcd_user=etcd_user,
+        insecure=insecure or None,
     )
 
 

@@ -51,11 +51,16 @@ def listen(host: str, port: int, option: str) -> socket.socket:
 
 
 class Server:
-    def __init__(self, host: str, port: int) -> None:
+    def __init__(
+        self, host: str, port: int, credentials: grpc.ServerCredentials | None = None
+    ) -> None:
         # gRPC would say only that it failed, and log the cause in its own words.
         listen(host, port, "--port").close()
         self._server = grpc.aio.server(options=_OPTIONS)
-        self.port = self._server.add_insecure_port(join(host, port))
+        if credentials is None:
+            self.port = self._server.add_insecure_port(join(host, port))
+        else:
+            self.port = self._server.add_secure_port(join(host, port), credentials)
         self._health = health.aio.HealthServicer()
         self._servicers: dict[str, Servicer] = {}
 
