@@ -17,6 +17,7 @@ from executor_svc.db.database import Database
 from executor_svc.delivery.courier import Courier
 from executor_svc.delivery.sender import Sender
 from executor_svc.desk import Desk
+from executor_svc.egress.guard import Guard
 from executor_svc.events.log import EventLog
 from executor_svc.events.service import EventService
 from executor_svc.ledger.ledger import Ledger
@@ -43,7 +44,8 @@ class ExecutorService:
         url = settings.database.get_secret_value() if settings.database else None
         self.database = Database(url or home.path / "records.sqlite")
         self._mirror = mirror
-        self._adapters: dict[str, Adapter] = {"http": HttpAdapter()}
+        self._guard = Guard(mirror, url, loopback_only=loopback_only)
+        self._adapters: dict[str, Adapter] = {"http": HttpAdapter(self._guard)}
         self._sender = Sender(self._adapters, mirror)
         self._courier = Courier(mirror, self._sender)
         self._counters = MemoryCounters(
@@ -73,6 +75,7 @@ class ExecutorService:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._log.run())
+            tasks.create_task(self._guard.run())
             tasks.create_task(self._resumer.run())
             while True:
                 await asyncio.sleep(_TIDY_INTERVAL)

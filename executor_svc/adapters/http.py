@@ -17,10 +17,8 @@ from executor_svc.adapters.base import MAX_ANSWER_BYTES, Answer, Outbound
 from executor_svc.adapters.bodies import decode_body
 from executor_svc.adapters.http_answer import classify
 from executor_svc.adapters.http_request import HttpRequest, build_request, with_query
-
-# Under the 5 s after which many servers close an idle connection. A write that meets such a close
-# cannot be told from one whose reply was lost.
-_IDLE_CONNECTION = 4.0
+from executor_svc.egress.guard import EgressDenied, Guard
+from executor_svc.egress.pools import Pools
 
 
 class _ConnectionLost(Exception):
@@ -41,15 +39,11 @@ _FAULTS = (_ConnectionLost, aiohttp.ClientError, HttpProcessingError, OSError)
 
 
 class HttpAdapter:
-    def __init__(self) -> None:
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_CONNECTION),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            middlewares=(_never_resend,),
-        )
+    def __init__(self, guard: Guard) -> None:
+        self._pools = Pools(guard, (_never_resend,))
 
     async def close(self) -> None:
-        await self._session.close()
+        await self._pools.close()
 
     async def send(self, outbound: Outbound) -> Answer:
         return await self.exchange(build_request(outbound), outbound, read_body=True)
@@ -77,8 +71,23 @@ class HttpAdapter:
     async def exchange(
         self, request: HttpRequest, outbound: Outbound, *, read_body: bool
     ) -> Answer:
+        pool = await self._pools.acquire(outbound.target.workspace)
         try:
-            response = await self._session.request(
+            return await self._exchange(pool.session, request, outbound, read_body)
+        except EgressDenied as denied:
+            return denied.answer()
+        finally:
+            await self._pools.release(pool)
+
+    async def _exchange(
+        self,
+        session: aiohttp.ClientSession,
+        request: HttpRequest,
+        outbound: Outbound,
+        read_body: bool,
+    ) -> Answer:
+        try:
+            response = await session.request(
                 request.method,
                 URL(request.url, encoded=True),
                 headers=request.headers,
@@ -127,6 +136,9 @@ async def _read(response: ClientResponse) -> bytes:
 
 def _fault(error: BaseException, timeout: float) -> Answer:
     """In our own words, because aiohttp's quote the URL, and a query may hold a secret."""
+    if isinstance(error, aiohttp.InvalidURL):
+        message = "The provider's host is neither a name nor an IP address in its usual spelling"
+        return Answer(Delivery.NOT_SENT, Reason.UNAVAILABLE, message)
     if isinstance(error, aiohttp.ClientSSLError):
         cause = getattr(error.__cause__, "verify_message", None) or "the handshake failed"
         message = f"TLS to the provider failed ({cause}); see the `tls` of its Credential"
