@@ -1,0 +1,224 @@
+"""A JSON Schema as alternatives that can be compared, with `$ref` and `allOf` merged in."""
+
+import json
+import math
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+from reach_core.catalog.outline import _referred, kind_of
+
+# Here `number` is what `integer` leaves out.
+KINDS = ("object", "array", "string", "number", "integer", "boolean", "null")
+_ANNOTATIONS = {"description", "title", "examples", "example", "$comment", "deprecated", "default"}
+_BY_NAME = {"properties", "patternProperties", "dependentSchemas", "dependentRequired"}
+_UNORDERED = {"required", "enum", "type", "allOf", "anyOf", "oneOf"}
+
+Part = dict[str, Any]
+
+
+class TooIntricate(Exception):
+    pass
+
+
+class Budget:
+    """Unions inside intersections multiply, so work is capped in proportion to the schemas."""
+
+    def __init__(self, steps: int) -> None:
+        self._left = steps
+
+    def spend(self, steps: int = 1) -> None:
+        self._left -= steps
+        if self._left < 0:
+            raise TooIntricate
+
+
+def kind_of_value(value: Any) -> str:
+    return "integer" if isinstance(value, float) and value.is_integer() else kind_of(value)
+
+
+def spelling(value: Any) -> str:
+    whole = int(value) if kind_of_value(value) == "integer" else value
+    return json.dumps(whole, sort_keys=True, ensure_ascii=False)
+
+
+class Shape:
+    """One alternative: a value must satisfy all of its parts."""
+
+    def __init__(self, schema: "Shapes", parts: list[Part]) -> None:
+        self.parts = parts
+        self._schema = schema
+        self.kinds = set(KINDS)
+        # By spelling; None if any value of its kinds will do.
+        self.choices: dict[str, Any] | None = None
+        for part in parts:
+            schema.budget.spend(1 + sum(len(part.get(k, ())) for k in ("enum", "properties")))
+            if "type" in part:
+                kinds = {part["type"]} if isinstance(part["type"], str) else set(part["type"])
+                kinds |= {"integer"} if "number" in kinds else set()
+                self.kinds &= kinds | (
+                    {"null"} if schema.nullable and part.get("nullable") else set()
+                )
+        for values in self.stated("enum") + [[each] for each in self.stated("const")]:
+            self.choices = {
+                spelling(each): each
+                for each in values
+                if kind_of_value(each) in self.kinds
+                and (self.choices is None or spelling(each) in self.choices)
+            }
+            self.kinds = {kind_of_value(each) for each in self.choices.values()}
+        self.required = {name for names in self.stated("required") for name in names}
+        self.names = {name for names in self.stated("properties") for name in names}
+        self.is_exclusive = bool(self.stated("oneOf"))
+
+    def stated(self, keyword: str) -> list[Any]:
+        return [part[keyword] for part in self.parts if keyword in part]
+
+    def field(self, name: str | None) -> list[Any]:
+        """The schemas of a field; None stands for any that is not listed."""
+        self._schema.budget.spend(len(self.parts))
+        found = [
+            part.get("properties", {}).get(name, part.get("additionalProperties"))
+            for part in self.parts
+        ]
+        return [each for each in found if each is not None] or self.stated("unevaluatedProperties")
+
+    @cached_property
+    def positions(self) -> int:
+        return max((len(_items(part)[0]) for part in self.parts), default=0)
+
+    def item(self, position: int) -> list[Any]:
+        pairs = map(_items, self.parts)
+        found = [first[position] if position < len(first) else rest for first, rest in pairs]
+        return [each for each in found if each is not None] or self.stated("unevaluatedItems")
+
+    def bound(self, keyword: str, kind: str) -> tuple[float, bool]:
+        """The tightest, as a lower bound (an upper one is negated), and whether it is exclusive."""
+        sign = 1 if keyword.startswith("min") else -1
+        bounds = [(0 if sign > 0 and keyword != "minimum" else -math.inf, False)]
+        for part in self.parts:
+            exclusive = part.get(f"exclusive{keyword.capitalize()}", False)
+            if keyword in part:
+                bounds.append((sign * part[keyword], exclusive is True))
+            if not isinstance(exclusive, bool):
+                bounds.append((sign * exclusive, True))
+        limit, strict = max(bounds)
+        if kind == "integer" and limit != -math.inf:
+            return (math.floor(limit) + 1 if strict else math.ceil(limit)), False
+        return limit, strict
+
+    def rules(self, keyword: str) -> set[str]:
+        """What a keyword says, in a form that is equal if only wording and order differ."""
+        return {self._schema.essence({keyword: each}) for each in self.stated(keyword)}
+
+    @cached_property
+    def tags(self) -> dict[str, frozenset[str]]:
+        """The fields with a fixed choice of values, by which a union's objects are told apart."""
+        fields = {name: self._schema.of(self.field(name)) for name in self.names}
+        return {
+            name: frozenset(each for shape in shapes for each in shape.choices or ())
+            for name, shapes in fields.items()
+            if shapes and all(shape.choices for shape in shapes)
+        }
+
+    @cached_property
+    def signature(self) -> object:
+        return frozenset(self.names), frozenset(self.required), frozenset(self.tags.items())
+
+
+def _items(part: Part) -> tuple[list[Any], Any]:
+    if isinstance(part.get("items"), list):
+        return part["items"], part.get("additionalItems")
+    return part.get("prefixItems", []), part.get("items")
+
+
+class Shapes:
+    """The places of one schema. They are shared, so a recursive schema has finitely many."""
+
+    def __init__(self, root: Part, budget: Budget, *, nullable: bool) -> None:
+        self.root = root
+        self.budget = budget
+        self.nullable = nullable
+        self._places: dict[frozenset[int], list[Shape]] = {}
+        self._shapes: dict[frozenset[int], Shape] = {}
+
+    def of(self, schemas: list[Any]) -> list[Shape]:
+        """The alternatives for a value that must satisfy all of `schemas`."""
+        key = frozenset(map(id, schemas))
+        if key not in self._places:
+            shapes = map(self._shape, self._alternatives(schemas))
+            self._places[key] = [shape for shape in dict.fromkeys(shapes) if shape.kinds]
+        return self._places[key]
+
+    def _shape(self, parts: list[Part]) -> Shape:
+        # Leaving out what only points elsewhere makes all uses of a definition one shape.
+        parts = [part for part in parts if part.keys() - _ANNOTATIONS - {"$ref", "allOf", "anyOf"}]
+        key = frozenset(map(id, parts))
+        if key not in self._shapes:
+            self._shapes[key] = Shape(self, parts)
+        return self._shapes[key]
+
+    def _alternatives(self, schemas: list[Any]) -> Iterable[list[Part]]:
+        # In `waiting`, a list is a choice that has yet to be made.
+        unfinished: list[tuple[dict[int, Part], list[Any]]] = [({}, list(schemas))]
+        while unfinished:
+            parts, waiting = unfinished.pop()
+            while waiting:
+                self.budget.spend()
+                part = waiting.pop()
+                if isinstance(part, list):
+                    self.budget.spend(len(part) * (len(parts) + len(waiting)))
+                    unfinished += [(dict(parts), [*waiting, each]) for each in reversed(part)]
+                    break
+                if part is False:
+                    break
+                if isinstance(part, dict) and id(part) not in parts:
+                    parts[id(part)] = part
+                    waiting += [part[each] for each in ("anyOf", "oneOf") if each in part]
+                    waiting += [self._target(part.get("$ref")), *part.get("allOf", ())]
+            else:
+                yield list(parts.values())
+
+    def _target(self, reference: Any) -> Any:
+        target = _referred(self.root, reference)
+        if target is None and reference is not None:
+            return self._anchors.get(reference)
+        return target
+
+    @cached_property
+    def _anchors(self) -> dict[str, Part]:
+        found, waiting = {}, list[Any]([self.root])
+        while waiting:
+            node = waiting.pop()
+            if isinstance(node, dict):
+                for keyword, prefix in (("$anchor", "#"), ("$id", "")):
+                    if isinstance(node.get(keyword), str):
+                        found[prefix + node[keyword]] = node
+                waiting += node.values()
+            elif isinstance(node, list):
+                waiting += node
+        return found
+
+    def essence(self, schema: Any) -> str:
+        """The schema and all that it refers to, without wording or order."""
+        texts: dict[str, Any] = {}
+        waiting: list[str] = []
+
+        def plain(node: Any, keyword: str = "") -> Any:
+            self.budget.spend()
+            if isinstance(node, list):
+                items = node if keyword == "enum" else [plain(each) for each in node]
+                return sorted(items, key=spelling) if keyword in _UNORDERED else items
+            if keyword == "$ref":
+                waiting.append(node)
+            if keyword == "const" or not isinstance(node, dict):
+                return node
+            if keyword in _BY_NAME:
+                return {name: plain(each, "required") for name, each in node.items()}
+            return {key: plain(each, key) for key, each in node.items() if key not in _ANNOTATIONS}
+
+        texts[""] = plain(schema)
+        while waiting:
+            if (reference := waiting.pop()) not in texts:
+                texts[reference] = plain(self._target(reference))
+        return spelling(texts)
