@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from agent_reach.errors import ReachError, Reason
+from agent_reach.errors import ReachError, Reason, Violation
 from agent_reach.jsontext import MAX_DEPTH
+from agent_reach.variables import fill_variables
 from agent_reach.yamltext import BadText, parse_yaml
 
 MAX_FILE_BYTES = 64 * 1024 * 1024
@@ -44,8 +45,15 @@ class Document:
 
 
 def read_documents(paths: Iterable[str | os.PathLike[str]], *, env: str = "") -> list[Document]:
-    """The documents of files and folders. `env` is filled in where a document has none."""
+    """The documents of files and folders, with `${VAR}` and any missing `env` filled in."""
     documents = [each for path in paths for file in _files(Path(path)) for each in parse_file(file)]
+    faults = [
+        Violation(f"/{position}{fault.path}", fault.message)
+        for position, document in enumerate(documents)
+        for fault in fill_variables(document.value, os.environ)
+    ]
+    if faults:
+        raise locate(ReachError(Reason.INVALID_RESOURCE, "", violations=faults), documents)
     for document in documents:
         fields = document.value
         if not (env and isinstance(fields, dict)) or fields.get("env"):
