@@ -5,6 +5,7 @@ from time import monotonic, time
 from agent_reach.errors import ReachError, Reason
 from agent_reach.v1.executor_pb2 import ProbeResponse
 from executor_svc.adapters.base import Answer, Outbound
+from executor_svc.delivery.credentials import needs_end_user
 from executor_svc.delivery.sender import Sender
 from executor_svc.results.reading import read_answer
 from reach_core.catalog.model import Scope, Target
@@ -17,6 +18,8 @@ async def probe(sender: Sender, scope: Scope, target: Target, *, business: bool)
     started = monotonic()
     answer = await (_business if business else _ping)(sender, scope, target)
     elapsed = (monotonic() - started) * 1000
+    if answer.status in (401, 403) and needs_end_user(scope, target):
+        return ProbeResponse(duration_ms=elapsed)  # a probe has no end user, so this is expected
     return ProbeResponse(reason=answer.reason, message=answer.message, duration_ms=elapsed)
 
 

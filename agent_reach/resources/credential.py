@@ -1,6 +1,7 @@
 """A reference to a secret, and the only places that the secret may go."""
 
-from typing import Annotated, Self
+import re
+from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
@@ -41,6 +42,13 @@ def _bare_origin(url: str) -> str:
     return origin
 
 
+def _token_url(url: str) -> str:
+    origin_of(url)
+    if not re.fullmatch(r"https?://[!-~]+", url) or "#" in url:
+        raise ValueError("give an http or https URL in ASCII, without spaces or a fragment")
+    return url
+
+
 class Secret(Model):
     """Where the executor reads a secret."""
 
@@ -74,6 +82,20 @@ class Basic(Model):
     password: Secret
 
 
+class OAuth2(Model):
+    """Access tokens from a token endpoint: the client's own, or with `exchange` the end user's."""
+
+    token_url: Annotated[str, AfterValidator(_token_url)]
+    client_id: Annotated[str, Field(min_length=1)]
+    client_secret: Secret
+    scopes: list[Annotated[str, matching(r"[!#-\[\]-~]+", "give one scope, without spaces")]] = []
+    audience: str = ""
+    # Where the client's id and secret go: in the Authorization header, or in the form.
+    authentication: Literal["basic", "post"] = "basic"
+    exchange: bool = False
+    subject_token_type: Literal["access_token", "id_token", "jwt"] = "access_token"
+
+
 class Tls(Model):
     """PEM files: a private CA to trust, and a client certificate to present."""
 
@@ -94,13 +116,14 @@ class Credential(Resource):
     header: HeaderSecret | None = None
     query: QuerySecret | None = None
     basic: Basic | None = None
+    oauth2: OAuth2 | None = None
     tls: Tls | None = None
     origins: Annotated[list[Annotated[str, AfterValidator(_bare_origin)]], Field(min_length=1)]
     cards: Annotated[list[Pattern], Field(min_length=1)]
 
     @model_validator(mode="after")
     def _has_one_scheme(self) -> Self:
-        schemes = ("bearer", "header", "query", "basic")
+        schemes = ("bearer", "header", "query", "basic", "oauth2")
         if self.tls is None or any(getattr(self, scheme) for scheme in schemes):
             exactly_one(self, *schemes)
         return self

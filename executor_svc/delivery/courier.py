@@ -11,18 +11,20 @@ from agent_reach.results import Attempt, Delivery, Failure, Outcome, Result
 from executor_svc.adapters.base import Answer, Outbound
 from executor_svc.call import Call, Exchange
 from executor_svc.delivery.breaker import Mark
+from executor_svc.delivery.credentials import exchanges_tokens, needs_end_user
 from executor_svc.delivery.lanes import Lane, Lanes
 from executor_svc.delivery.retries import backoff
 from executor_svc.delivery.sender import Sender
 from executor_svc.results.reading import Reading, read_answer
 from reach_core.access.decision import Decision, Route
 from reach_core.catalog.mirror import Mirror
-from reach_core.catalog.model import Target
+from reach_core.catalog.model import Scope, Target
 
 # With less time left, an attempt could only leave a write in doubt.
 _SHORTEST_ATTEMPT = 0.005
 # The provider's own no. It is not retried, does not fall back and is no mark against health.
 REFUSALS = (Reason.REJECTED, Reason.CONFLICT)
+_LOGIN_FAULTS = (Reason.CREDENTIAL_FAILED, Reason.END_USER_REQUIRED)
 
 
 class Courier:
@@ -67,7 +69,7 @@ class Courier:
                     again = target.endpoint.repeatable and (again or answer.status == 409)
                     later = [next_try] if again else []
                     break
-                if answer.reason in REFUSALS:
+                if answer.reason in REFUSALS or _denies_end_user(decision.scope, target, answer):
                     return _failure(call, answer, in_doubt=False)
                 if again:
                     later.append(next_try)
@@ -106,7 +108,7 @@ class Courier:
             try:
                 answer = await self._sender.send(decision.scope, outbound)
                 reading = read_answer(target.card, answer, time())
-                mark = _mark(target, answer, timeout, monotonic() - started)
+                mark = _mark(decision.scope, target, answer, timeout, monotonic() - started)
             finally:
                 lane.in_flight -= 1
                 lane.origin.in_flight -= 1
@@ -143,7 +145,14 @@ class Courier:
         return entry is None or all(each.key != target.key for each in entry.targets)
 
 
-def _mark(target: Target, answer: Answer, timeout: float, elapsed: float) -> Mark:
+def _denies_end_user(scope: Scope, target: Target, answer: Answer) -> bool:
+    """It ends the call, since the next entrypoint might act with wider rights than the person's."""
+    return (
+        answer.reason in _LOGIN_FAULTS and not answer.retryable and exchanges_tokens(scope, target)
+    )
+
+
+def _mark(scope: Scope, target: Target, answer: Answer, timeout: float, elapsed: float) -> Mark:
     # A refusal and stale data both show a provider that is up; the prober judges the data.
     if answer.reason in ("", Reason.STALE_DATA, *REFUSALS):
         return Mark.SLOW if elapsed > target.endpoint.slow_after else Mark.GOOD
@@ -151,9 +160,12 @@ def _mark(target: Target, answer: Answer, timeout: float, elapsed: float) -> Mar
     allowed = min(target.endpoint.timeout, target.card.deadline)
     if timeout < allowed * 0.9 and elapsed >= timeout * 0.75 and answer.retryable:
         return Mark.NONE
-    if answer.reason == Reason.CREDENTIAL_FAILED and answer.delivery is Delivery.NOT_SENT:
+    # Nor may one end user whose token the provider turns down.
+    if answer.reason in _LOGIN_FAULTS and (
+        answer.delivery is Delivery.NOT_SENT or needs_end_user(scope, target)
+    ):
         return Mark.NONE
-    return Mark.FAILED
+    return Mark.NONE if answer.reason == Reason.EGRESS_DENIED else Mark.FAILED
 
 
 def _circuit_open(lane: Lane, now: float) -> Answer:

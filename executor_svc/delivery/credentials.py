@@ -1,31 +1,66 @@
 """The only way from a target to a secret, and the place where its binding is enforced."""
 
+import math
+from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 from agent_reach.errors import ReachError, Reason
+from agent_reach.resources.workspace import SecretSources
 from executor_svc.adapters.base import Auth
-from executor_svc.delivery.secrets import read_credential
+from executor_svc.delivery.secrets import read_credential, sources_of
+from executor_svc.delivery.token_endpoint import TokenEndpoint
+from executor_svc.delivery.tokens import Tokens
+from reach_core.catalog.mirror import Mirror
 from reach_core.catalog.model import Binding, Scope, Target, credential_fault
 
 # A rotated secret is in use after at most this long, and at once after a 401.
 _REREAD_AFTER = 1.0
 
 
-class Credentials:
-    def __init__(self) -> None:
-        self._read: WeakKeyDictionary[Binding, tuple[Auth, float]] = WeakKeyDictionary()
+@dataclass(slots=True, repr=False)
+class _Read:
+    auth: Auth
+    tokens: Tokens | None
+    sources: SecretSources
+    at: float
 
-    async def auth(self, scope: Scope, target: Target, now: float) -> Auth:
-        """Raises CREDENTIAL_FAILED."""
-        binding = scope.credentials.get(target.endpoint.spec.credential or "")
+
+class Credentials:
+    def __init__(self, mirror: Mirror, endpoint: TokenEndpoint) -> None:
+        self._mirror = mirror
+        self._endpoint = endpoint
+        self._read: WeakKeyDictionary[Binding, _Read] = WeakKeyDictionary()
+
+    def read(self, scope: Scope, target: Target, now: float) -> tuple[Auth, Tokens | None]:
+        """With `oauth2`, also where its access tokens come from. Raises CREDENTIAL_FAILED."""
+        binding = _binding(scope, target)
         fault = credential_fault(binding, target.card, target.endpoint)
         if fault or binding is None:
             raise ReachError(Reason.CREDENTIAL_FAILED, fault)
+        sources = sources_of(self._mirror.catalog, scope.workspace)
         known = self._read.get(binding)
-        if known is None or now - known[1] > _REREAD_AFTER:
-            known = self._read[binding] = read_credential(binding.spec), now
-        return known[0]
+        if known is None or known.sources is not sources or now - known.at > _REREAD_AFTER:
+            auth, client = read_credential(binding.spec, sources)
+            tokens = known.tokens if known else None
+            if client and (tokens is None or tokens.client != client):
+                tokens = Tokens(client, self._endpoint)
+            known = self._read[binding] = _Read(auth, tokens, sources, now)
+        return known.auth, known.tokens
 
     def refused(self, scope: Scope, target: Target) -> None:
-        if binding := scope.credentials.get(target.endpoint.spec.credential or ""):
-            self._read.pop(binding, None)
+        if (binding := _binding(scope, target)) and (known := self._read.get(binding)):
+            known.at = -math.inf
+
+
+def exchanges_tokens(scope: Scope, target: Target) -> bool:
+    """Whether the target is called with the end user's token in place of Reach's own."""
+    binding = _binding(scope, target)
+    return bool(binding and binding.spec.oauth2 and binding.spec.oauth2.exchange)
+
+
+def needs_end_user(scope: Scope, target: Target) -> bool:
+    return target.card.spec.require_end_user or exchanges_tokens(scope, target)
+
+
+def _binding(scope: Scope, target: Target) -> Binding | None:
+    return scope.credentials.get(target.endpoint.spec.credential or "")

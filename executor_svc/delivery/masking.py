@@ -1,17 +1,46 @@
 """Taking secrets out of what a provider sent back."""
 
+import base64
+import html
+import json
+from contextlib import suppress
 from typing import Any
+from urllib.parse import quote, quote_plus
 
 from agent_reach import jsontext
+from executor_svc.adapters.base import Answer
 
 MASK = "***"
+# Masking anything shorter would garble ordinary data, and it is no secret anyway.
+_SHORTEST_MASKED = 6
+
+
+def spellings(*secrets: str) -> tuple[str, ...]:
+    """As they are, and as a URL, a page or JSON within a text would quote them."""
+    forms = set()
+    for each in secrets:
+        if len(each) >= _SHORTEST_MASKED:
+            in_json = json.dumps(each)[1:-1]
+            forms |= {each, quote(each), quote(each, ""), quote_plus(each), html.escape(each)}
+            forms |= {in_json, in_json.replace("/", "\\/")}
+    return tuple(forms)
+
+
+def mask_answer(answer: Answer, secrets: tuple[str, ...]) -> None:
+    data = answer.data
+    if isinstance(data, dict) and len(data) == 2 and "media_type" in data and "base64" in data:
+        data["base64"] = _masked_bytes(data["base64"], secrets)
+    answer.data = mask_secrets(data, secrets)
+    if answer.etag or answer.unreadable:
+        answer.etag, answer.unreadable = mask_secrets([answer.etag, answer.unreadable], secrets)
 
 
 def mask_secrets(data: Any, secrets: tuple[str, ...]) -> Any:
     # Searching the encoded form is far cheaper than a walk, and nearly always finds nothing.
     text = jsontext.encode(data)
     found = [secret for secret in secrets if jsontext.encode(secret)[1:-1] in text]
-    return _masked(data, found) if found else data
+    # Longest first, since one secret may hold another.
+    return _masked(data, sorted(found, key=len, reverse=True)) if found else data
 
 
 def _masked(value: Any, secrets: list[str]) -> Any:
@@ -24,3 +53,14 @@ def _masked(value: Any, secrets: list[str]) -> Any:
             value = value.replace(secret, MASK)
         return value
     return MASK if any(secret in str(value) for secret in secrets) else value
+
+
+def _masked_bytes(encoded: Any, secrets: tuple[str, ...]) -> Any:
+    """A body of a type that is not text reaches the agent as base64, which hides nothing."""
+    with suppress(ValueError, TypeError):  # JSON that only looks like such a body
+        body = masked = base64.b64decode(encoded)
+        for secret in sorted(secrets, key=len, reverse=True):
+            masked = masked.replace(secret.encode(), MASK.encode())
+        if masked != body:
+            return base64.b64encode(masked).decode()
+    return encoded

@@ -5,55 +5,73 @@ import os
 import ssl
 from functools import lru_cache
 from pathlib import Path
-from urllib.parse import quote, quote_plus
 
 from agent_reach.errors import ReachError, Reason
 from agent_reach.resources.credential import Credential, Secret, Tls
+from agent_reach.resources.workspace import SecretSources
 from executor_svc.adapters.base import Auth
+from executor_svc.delivery.masking import spellings
+from executor_svc.delivery.token_endpoint import Client
+from reach_core.catalog.model import Catalog
+from reach_core.catalog.records import DEFAULT_WORKSPACE
+from reach_core.patterns import Patterns
 
 _MAX_SECRET_BYTES = 16 * 1024
-# Masking anything shorter would garble ordinary data, and it is no secret anyway.
-_SHORTEST_MASKED = 6
+_EVERYTHING = SecretSources(env=["*"], folders=["/."])
+_NOTHING = SecretSources()
 
 
-def read_credential(credential: Credential) -> Auth:
-    """Raises CREDENTIAL_FAILED, naming where the secret should be but never what it is."""
-    headers, query, secrets = {}, {}, []
+def sources_of(catalog: Catalog, workspace: str) -> SecretSources:
+    """What a workspace's credentials may read."""
+    known = catalog.workspaces.get(workspace)
+    if known and known.secrets is not None:
+        return known.secrets
+    return _EVERYTHING if workspace == DEFAULT_WORKSPACE else _NOTHING
+
+
+def read_credential(credential: Credential, sources: SecretSources) -> tuple[Auth, Client | None]:
+    """What goes to the provider, and what goes to a token endpoint.
+
+    Raises CREDENTIAL_FAILED, naming where the secret should be but never what it is.
+    """
+    headers, query, secrets, client = {}, {}, [], None
     try:
         if credential.bearer:
-            secrets = [read_secret(credential.bearer)]
+            secrets = [read_secret(credential.bearer, sources)]
             headers["authorization"] = f"Bearer {secrets[0]}"
         elif credential.header:
-            secrets = [read_secret(credential.header)]
+            secrets = [read_secret(credential.header, sources)]
             headers[credential.header.name.lower()] = credential.header.prefix + secrets[0]
         elif credential.query:
-            secrets = [read_secret(credential.query)]
+            secrets = [read_secret(credential.query, sources)]
             query[credential.query.name] = secrets[0]
         elif credential.basic:
-            password = read_secret(credential.basic.password)
+            password = read_secret(credential.basic.password, sources)
             token = base64.b64encode(f"{credential.basic.username}:{password}".encode()).decode()
             secrets = [password, token]
             headers["authorization"] = f"Basic {token}"
-        tls = _tls_context(credential.tls) if credential.tls else None
+        elif credential.oauth2:
+            secret = read_secret(credential.oauth2.client_secret, sources)
+            # A provider with a private CA may well take its tokens from a public issuer.
+            token_tls = _tls_context(credential.tls, sources, public_too=True)
+            client = Client(credential.name, credential.oauth2, secret, token_tls)
+            secrets = [secret, client.basic]
+        tls = _tls_context(credential.tls, sources, public_too=False)
     except ValueError as error:
         raise ReachError(
             Reason.CREDENTIAL_FAILED, f"Credential {credential.name!r} cannot be used: {error}"
         ) from None
-    return Auth(headers, query, tls, spellings(*secrets))
+    return Auth(headers, query, tls, spellings(*secrets)), client
 
 
-def spellings(*secrets: str) -> tuple[str, ...]:
-    forms = {form for each in secrets for form in (each, quote(each, ""), quote_plus(each))}
-    return tuple(sorted((f for f in forms if len(f) >= _SHORTEST_MASKED), key=len, reverse=True))
-
-
-def read_secret(secret: Secret) -> str:
+def read_secret(secret: Secret, sources: SecretSources) -> str:
     source = f"the executor's variable {secret.env}" if secret.env else f"the file {secret.file}"
+    if secret.env and secret.env not in Patterns(sources.env):
+        raise ValueError(_out_of_bounds(source, "env"))
     try:
         if secret.file:
-            if not Path(secret.file).is_file():  # reading a pipe would stall every call
-                raise ValueError(f"{source} does not exist on the executor's machine")
-            with Path(secret.file).open("rb") as file:
+            path = _allowed_file(secret.file, sources)
+            with path.open("rb") as file:
                 value = file.read(_MAX_SECRET_BYTES + 1).decode("utf-8-sig")
         else:
             value = os.environ.get(secret.env or "", "")
@@ -68,10 +86,33 @@ def read_secret(secret: Secret) -> str:
     return value.strip()
 
 
-def _tls_context(tls: Tls) -> ssl.SSLContext:
+def _allowed_file(name: str, sources: SecretSources) -> Path:
+    """Judged before it is looked at, so that a refusal does not tell which files exist."""
+    path = Path(os.path.realpath(name))
+    if not any(path.is_relative_to(os.path.realpath(folder)) for folder in sources.folders):
+        raise ValueError(_out_of_bounds(f"the file {name}", "folders"))
+    if not path.is_file():  # reading a pipe would stall every call
+        raise ValueError(f"the file {name} does not exist on the executor's machine")
+    return path
+
+
+def _out_of_bounds(source: str, setting: str) -> str:
+    return (
+        f"its workspace may not read {source}; an admin of {DEFAULT_WORKSPACE!r} can allow it "
+        f"in the Workspace's `secrets.{setting}`"
+    )
+
+
+def _tls_context(
+    tls: Tls | None, sources: SecretSources, *, public_too: bool
+) -> ssl.SSLContext | None:
+    if tls is None:
+        return None
     try:
-        files = [Path(path).stat() for path in (tls.ca, tls.certificate, tls.key) if path]
-        return _load_tls(tls, tuple((file.st_mtime_ns, file.st_ino) for file in files))
+        paths = {field: _allowed_file(name, sources) for field, name in tls if name}
+        versions = tuple((file.st_mtime_ns, file.st_ino) for file in map(Path.stat, paths.values()))
+        resolved = Tls(**{field: str(path) for field, path in paths.items()})
+        return _load_tls(resolved, public_too, versions)
     except OSError as error:
         cause = (
             f"{error.filename}: {error.strerror}" if error.filename else "not a matching PEM set"
@@ -81,8 +122,10 @@ def _tls_context(tls: Tls) -> ssl.SSLContext:
 
 # Connections are pooled by context, so it stays the same object until a file is replaced.
 @lru_cache(maxsize=1024)
-def _load_tls(tls: Tls, _versions: object) -> ssl.SSLContext:
+def _load_tls(tls: Tls, public_too: bool, _versions: object) -> ssl.SSLContext:
     context = ssl.create_default_context(cafile=tls.ca)
+    if public_too and tls.ca:
+        context.load_default_certs()
     if tls.certificate:
         context.load_cert_chain(tls.certificate, tls.key, password="")  # never prompt
     return context

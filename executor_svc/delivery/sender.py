@@ -1,47 +1,100 @@
 """One attempt: credential, send, and what the answer amounts to. Calls and probes both use it."""
 
-import time
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
+from time import monotonic
+from typing import Any, cast
 
 from agent_reach import jsontext
 from agent_reach.errors import ReachError, Reason, shorten
 from agent_reach.results import Delivery
 from executor_svc.adapters.base import Adapter, Answer, Outbound
-from executor_svc.delivery.credentials import Credentials
-from executor_svc.delivery.masking import mask_secrets
+from executor_svc.adapters.http import HttpAdapter
+from executor_svc.delivery.credentials import Credentials, needs_end_user
+from executor_svc.delivery.masking import mask_answer
+from executor_svc.delivery.token_endpoint import Token, TokenEndpoint
+from executor_svc.delivery.tokens import Tokens
 from reach_core.catalog.mirror import Mirror
 from reach_core.catalog.model import Scope
 
 _MESSAGE_FIELDS = ("message", "error_description", "detail", "msg", "errmsg", "error", "title")
+# With less time left after getting a token, a request could only leave a write in doubt.
+_SHORTEST_REQUEST = 0.005
+
+Send = Callable[[Outbound], Awaitable[Answer]]
 
 
 class Sender:
     def __init__(self, adapters: Mapping[str, Adapter], mirror: Mirror) -> None:
-        self._mirror = mirror
         self._adapters = adapters
-        self._credentials = Credentials()
+        self._credentials = Credentials(mirror, TokenEndpoint(cast(HttpAdapter, adapters["http"])))
 
     async def send(self, scope: Scope, outbound: Outbound, *, ping: bool = False) -> Answer:
-        target = outbound.target
-        if target.endpoint.spec.credential:
+        target, tokens = outbound.target, None
+        name = target.endpoint.spec.credential
+        if name:
             try:
-                outbound.auth = await self._credentials.auth(scope, target, time.monotonic())
+                outbound.auth, tokens = self._credentials.read(scope, target, monotonic())
             except ReachError as error:
                 return Answer(Delivery.NOT_SENT, error.reason, error.message.rstrip("."))
         adapter = self._adapters[target.endpoint.transport]
-        answer = await (adapter.ping(outbound) if ping else adapter.send(outbound))
+        send = adapter.ping if ping else adapter.send
+        if tokens and _takes_token(tokens, outbound, ping=ping):
+            expects_401 = outbound.caller is None and needs_end_user(scope, target)
+            answer = await _with_token(send, outbound, tokens, renew=not expects_401)
+        else:
+            answer = await send(outbound)
         if outbound.auth.secrets:
-            answer.data = mask_secrets(answer.data, outbound.auth.secrets)
-        if answer.reason == Reason.CREDENTIAL_FAILED:
+            mask_answer(answer, outbound.auth.secrets)
+        if answer.reason == Reason.CREDENTIAL_FAILED and answer.delivery is not Delivery.NOT_SENT:
             self._credentials.refused(scope, target)
-            name = target.endpoint.spec.credential
             answer.message += (
                 f" to Credential {name!r}" if name else ", and the card names no credential"
             )
         if answer.reason and answer.data is not None:
             answer.message += f": {shorten(_words_of(answer.data), 500)}"
         return answer
+
+
+def _takes_token(tokens: Tokens, outbound: Outbound, *, ping: bool) -> bool:
+    http = outbound.target.endpoint.spec.http
+    if ping and http and not http.health_path:
+        return False  # such a ping carries no credential
+    return outbound.caller is not None or not tokens.client.spec.exchange
+
+
+async def _with_token(send: Send, outbound: Outbound, tokens: Tokens, *, renew: bool) -> Answer:
+    """Token requests and both sendings share the attempt's timeout."""
+    deadline = monotonic() + outbound.timeout
+
+    async def send_with(token: Token) -> Answer:
+        if (left := deadline - monotonic()) < _SHORTEST_REQUEST:
+            message = "Getting an access token left no time to send the call"
+            return Answer(Delivery.NOT_SENT, Reason.CREDENTIAL_FAILED, message, retryable=True)
+        auth = outbound.auth
+        outbound.auth = replace(
+            auth,
+            headers={"authorization": f"Bearer {token.value}"},
+            secrets=token.secrets + auth.secrets,
+        )
+        return await send(replace(outbound, timeout=left))
+
+    first = await tokens.get(outbound, outbound.timeout)
+    if isinstance(first, Answer):
+        return first
+    answer = await send_with(first)
+    if (
+        answer.reason != Reason.CREDENTIAL_FAILED
+        or answer.delivery is Delivery.NOT_SENT
+        or not renew
+    ):
+        return answer
+    # A 401 means that nothing was applied, so even a write may go once more.
+    second = await tokens.get(outbound, deadline - monotonic(), refused=first)
+    if isinstance(second, Answer):
+        message = f"{answer.message}, and the token was not renewed. {second.message}"
+        return replace(second, message=message, retryable=False)
+    return await send_with(second)
 
 
 def _words_of(data: Any) -> str:

@@ -1,10 +1,174 @@
-"""Logging in with a JWT of an `Issuer`."""
+"""Logging in with a JWT of an `Issuer`. PyJWT is loaded by the first such login."""
+
+import glob
+from collections import OrderedDict
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
 
 from agent_reach.errors import ReachError, Reason
+from agent_reach.resources import Issuer
 from reach_core.access.caller import Origin
+from reach_core.access.issuer_keys import FETCH_PAUSE, IssuerKeys, Jwk
 from reach_core.catalog.model import Catalog
+
+LEEWAY = 5.0
+MOST_REMEMBERED = 4096
+_MAX_TOKEN_CHARACTERS = 16 * 1024
+_MAX_END_USER_CHARACTERS = 256
+_ALGORITHMS = (
+    *(f"{kind}{bits}" for kind in ("RS", "PS", "ES") for bits in (256, 384, 512)),
+    "EdDSA",
+)
+
+Claims = dict[str, Any]
+Issuers = Mapping[tuple[str, str], Issuer]
+
+
+class _Verified(NamedTuple):
+    origin: Origin
+    not_before: float
+    expires: float
+    source: IssuerKeys
+    # The set that held its key. With any other, the signature is checked again.
+    keys: list[Jwk] | None
 
 
 class JwtLogin:
+    def __init__(self) -> None:
+        self._issuers: Issuers = {}
+        self._sources: dict[tuple[str, str], IssuerKeys] = {}
+        self._verified: OrderedDict[str, _Verified] = OrderedDict()
+
     async def verify(self, token: str, catalog: Catalog, now: float) -> Origin:
-        raise ReachError(Reason.UNAUTHENTICATED, "No Issuer accepts this token.")
+        """Raises UNAUTHENTICATED, or UNAVAILABLE if the issuer's keys have never been had."""
+        issuers = catalog.issuers
+        if issuers is not self._issuers:
+            self._follow(issuers)
+        if known := self._verified.get(token):
+            self._verified.move_to_end(token)
+            await known.source.keep_fresh(now)
+        if known is None or known.keys is not known.source.keys:
+            known = await self._check(token, issuers, now)
+            if issuers is self._issuers:  # they may have changed during a fetch
+                self._verified[token] = known
+                if len(self._verified) > MOST_REMEMBERED:
+                    self._verified.popitem(last=False)
+        if now >= known.expires + LEEWAY:
+            raise _refused("The JWT has expired. Get a new one from its issuer.")
+        if now < known.not_before - LEEWAY:
+            raise _refused("The JWT is not valid yet. Check the clocks of Reach and its issuer.")
+        return known.origin
+
+    def _follow(self, issuers: Issuers) -> None:
+        self._issuers = issuers
+        self._verified.clear()
+        used = {(each.issuer, each.jwks_uri) for each in issuers.values()}
+        self._sources = {place: keys for place, keys in self._sources.items() if place in used}
+
+    async def _check(self, token: str, issuers: Issuers, now: float) -> _Verified:
+        header, claims = _parse(token)
+        workspace, issuer = _issuer_of(claims, issuers)
+        place = issuer.issuer, issuer.jwks_uri
+        source = self._sources.setdefault(place, IssuerKeys(*place))
+        await source.keep_fresh(now)
+        if not _is_signed(token, header, source.keys):
+            await source.refetch(now)
+            if source.keys is None:
+                message = f"The keys of the JWT's issuer cannot be fetched: {source.fault}."
+                raise ReachError(Reason.UNAVAILABLE, message, retry_after=FETCH_PAUSE)
+            if not _is_signed(token, header, source.keys):
+                raise _refused("The JWT is not signed with any key that its issuer publishes.")
+        origin = Origin(
+            workspace,
+            _principal(claims, issuer),
+            issuer=issuer.name,
+            env=issuer.only_env or "",
+            end_user=_end_user(claims, issuer),
+        )
+        not_before = _time(claims, "nbf") if "nbf" in claims else 0.0
+        return _Verified(origin, not_before, _time(claims, "exp"), source, source.keys)
+
+
+def _refused(message: str) -> ReachError:
+    return ReachError(Reason.UNAUTHENTICATED, message)
+
+
+def _parse(token: str) -> tuple[dict[str, Any], Claims]:
+    """Nothing in them can be trusted until `_is_signed`."""
+    import jwt
+
+    if len(token) > _MAX_TOKEN_CHARACTERS:
+        raise _refused(f"A JWT may have at most {_MAX_TOKEN_CHARACTERS >> 10} KiB.")
+    try:
+        parts = jwt.decode_complete(token, options={"verify_signature": False})
+    except (jwt.PyJWTError, ValueError, RecursionError):
+        raise _refused("The bearer token is neither an API key nor a JWT.") from None
+    if parts["header"].get("alg") not in _ALGORITHMS:
+        raise _refused(f"A JWT must be signed with one of {', '.join(_ALGORITHMS)}.")
+    return parts["header"], parts["payload"]
+
+
+def _issuer_of(claims: Claims, issuers: Issuers) -> tuple[str, Issuer]:
+    audiences = _texts(claims.get("aud"))
+    fitting = [
+        (workspace, issuer)
+        for (workspace, _), issuer in issuers.items()
+        if issuer.issuer == claims.get("iss") and issuer.audience in audiences
+    ]
+    if not fitting:
+        raise _refused("No Issuer takes the JWT's `iss` and `aud`. An admin can apply one.")
+    if len(fitting) > 1:
+        raise _refused("The JWT's `aud` fits several Issuers. Get one for a single audience.")
+    return fitting[0]
+
+
+def _is_signed(token: str, header: dict[str, Any], keys: list[Jwk] | None) -> bool:
+    import jwt
+
+    algorithm, kid = header["alg"], header.get("kid")
+    for key in keys or ():
+        if kid in (None, key.get("kid")) and key.get("alg", algorithm) == algorithm:
+            try:
+                signatures = jwt.PyJWS(
+                    options={"verify_signature": True, "enforce_minimum_key_length": True}
+                )
+                signatures.decode(token, jwt.PyJWK(key, algorithm), [algorithm])
+            except (jwt.PyJWTError, ValueError, TypeError):
+                continue
+            return True
+    return False
+
+
+def _time(claims: Claims, name: str) -> float:
+    value = claims.get(name)
+    if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < 1e15:
+        raise _refused(f"The JWT needs `{name}`, as a number of seconds.")
+    return value
+
+
+def _texts(claim: object) -> list[str]:
+    return [
+        each for each in (claim if isinstance(claim, list) else [claim]) if isinstance(each, str)
+    ]
+
+
+def _principal(claims: Claims, issuer: Issuer) -> str:
+    values = _texts(claims.get(issuer.claim))
+    for pattern, principal in issuer.principals.items():
+        only_stars = "*".join(map(glob.escape, pattern.split("*")))
+        if any(fnmatchcase(value, only_stars) for value in values):
+            return principal
+    raise _refused(
+        f"The JWT's `{issuer.claim}` fits none of the `principals` of Issuer {issuer.name!r}."
+    )
+
+
+def _end_user(claims: Claims, issuer: Issuer) -> str:
+    name = claims.get(issuer.end_user_claim, "") if issuer.end_user_claim else ""
+    if not (isinstance(name, str) and name.isprintable() and len(name) <= _MAX_END_USER_CHARACTERS):
+        raise _refused(
+            f"The JWT's `{issuer.end_user_claim}` must be text of at most "
+            f"{_MAX_END_USER_CHARACTERS} characters."
+        )
+    return name

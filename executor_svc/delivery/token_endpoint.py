@@ -1,0 +1,139 @@
+"""One request for an access token: client credentials (RFC 6749) or token exchange (RFC 8693)."""
+
+import base64
+import re
+import ssl
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from agent_reach.errors import Reason
+from agent_reach.resources.credential import OAuth2
+from executor_svc.adapters.base import Answer, Auth, Outbound
+from executor_svc.adapters.http import HttpAdapter
+from executor_svc.adapters.http_request import HttpRequest
+from executor_svc.delivery.masking import spellings
+from reach_core.catalog.model import Target
+
+_TOKEN_TYPE = "urn:ietf:params:oauth:token-type:"
+# Cards share the request, so one with a hasty timeout must not fail it for the others.
+_SHORTEST_TIMEOUT = 5.0
+_ASSUMED_LIFETIME = 300.0
+_LONGEST_LIFETIME = 86400.0
+_is_token = re.compile(r"[!-~]{1,16384}").fullmatch
+# Only these are quoted, since anything else that the endpoint says may echo a secret.
+_CURES = {
+    "invalid_client": "check `client_id`, `client_secret` and `authentication`",
+    "unauthorized_client": "allow this grant for the client at the issuer",
+    "unsupported_grant_type": "check `token_url` and `exchange`",
+    "invalid_scope": "check `scopes`",
+    "invalid_target": "check `audience`",
+    "invalid_request": "",
+    "invalid_grant": "",
+    "access_denied": "",
+}
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Client:
+    """An `oauth2` credential, with its secret read."""
+
+    name: str
+    spec: OAuth2
+    secret: str
+    tls: ssl.SSLContext | None
+
+    @property
+    def basic(self) -> str:
+        # RFC 6749 wants both form-encoded first. Every server reads %20 as a space; not all read +.
+        pair = f"{quote(self.spec.client_id, '')}:{quote(self.secret, '')}"
+        return base64.b64encode(pair.encode()).decode()
+
+
+@dataclass(frozen=True, slots=True, repr=False, eq=False)
+class Token:
+    value: str
+    lifetime: float
+    # Its spellings, and those of the token that it was exchanged for.
+    secrets: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class NoToken:
+    cause: str
+    reason: str = Reason.CREDENTIAL_FAILED
+    retryable: bool = False
+    retry_after: float | None = None
+    # It would be the same for any end user.
+    general: bool = False
+
+
+class TokenEndpoint:
+    def __init__(self, http: HttpAdapter) -> None:
+        self._http = http
+
+    async def ask(self, client: Client, target: Target, subject_token: str) -> Token | NoToken:
+        """`target` is what the token is for. Its workspace's egress rules hold."""
+        timeout = max(target.endpoint.timeout, _SHORTEST_TIMEOUT)
+        outbound = Outbound(target, {}, timeout, Auth(tls=client.tls))
+        answer = await self._http.exchange(
+            _request(client, subject_token), outbound, read_body=True
+        )
+        fields = answer.data if isinstance(answer.data, dict) else {}
+        if answer.reason:
+            return _refusal(answer, str(fields.get("error")), client)
+        value = fields.get("access_token")
+        if not (isinstance(value, str) and _is_token(value)):
+            cause = "its token endpoint answered without a usable `access_token`; check `token_url`"
+            return NoToken(cause, retryable=answer.retryable)
+        if str(fields.get("token_type", "bearer")).lower() != "bearer":
+            return NoToken("its token endpoint issued a token that is not of the type Bearer")
+        return Token(value, _lifetime(fields.get("expires_in")), spellings(value, subject_token))
+
+
+def _request(client: Client, subject_token: str) -> HttpRequest:
+    spec = client.spec
+    headers = {"accept": "application/json", "content-type": "application/x-www-form-urlencoded"}
+    form = {
+        "grant_type": "client_credentials",
+        "scope": " ".join(spec.scopes),
+        "audience": spec.audience,
+    }
+    if spec.exchange:
+        form |= {
+            "grant_type": "urn:ietf:params:oauth:grant-type:token-exchange",
+            "subject_token": subject_token,
+            "subject_token_type": _TOKEN_TYPE + spec.subject_token_type,
+            "requested_token_type": _TOKEN_TYPE + "access_token",
+        }
+    if spec.authentication == "basic":
+        headers["authorization"] = f"Basic {client.basic}"
+    else:
+        form |= {"client_id": spec.client_id, "client_secret": client.secret}
+    body = urlencode({name: value for name, value in form.items() if value})
+    return HttpRequest("POST", spec.token_url, headers, body.encode())
+
+
+def _lifetime(expires_in: Any) -> float:
+    """Some servers send it as text, and some not at all."""
+    try:
+        seconds = float(expires_in)
+    except (TypeError, ValueError, OverflowError):
+        return _ASSUMED_LIFETIME
+    return min(seconds, _LONGEST_LIFETIME) if seconds > 0 else _ASSUMED_LIFETIME
+
+
+def _refusal(answer: Answer, code: str, client: Client) -> NoToken:
+    if answer.reason == Reason.EGRESS_DENIED:
+        return NoToken(f"its `token_url` is refused. {answer.message}", answer.reason)
+    if not answer.status:
+        cause = answer.message.replace("provider", "token endpoint")
+        return NoToken(cause, retryable=answer.retryable, general=True)
+    cause = f"its token endpoint answered {answer.status}"
+    if code in _CURES:
+        cure = _CURES[code]
+        if client.spec.exchange and not cure:
+            cure = "the end user's token may have expired, so open a session with a new one"
+        cause += f" ({code}); {cure}" if cure else f" ({code})"
+    general = answer.retryable or code == "invalid_client"
+    return NoToken(cause, Reason.CREDENTIAL_FAILED, answer.retryable, answer.retry_after, general)
