@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
-from reach_core.catalog.outline import _referred, kind_of
+from reach_core.catalog.outline import kind_of, referred
 
 # Here `number` is what `integer` leaves out.
 KINDS = ("object", "array", "string", "number", "integer", "boolean", "null")
@@ -180,7 +180,7 @@ class Shapes:
                 yield list(parts.values())
 
     def _target(self, reference: Any) -> Any:
-        target = _referred(self.root, reference)
+        target = referred(self.root, reference)
         if target is None and reference is not None:
             return self._anchors.get(reference)
         return target

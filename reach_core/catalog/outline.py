@@ -95,7 +95,7 @@ def _parts(root: dict[str, Any], schemas: list[Any]) -> list[dict[str, Any]]:
         if not isinstance(part, dict) or id(part) in parts:
             continue
         parts[id(part)] = part
-        waiting += [_referred(root, part.get("$ref")), *part.get("allOf", ())]
+        waiting += [referred(root, part.get("$ref")), *part.get("allOf", ())]
         for keyword in ("anyOf", "oneOf"):
             branches = [each for each in part.get(keyword, ()) if not _is_null(each)]
             waiting += branches if len(branches) < 2 else [_common(branches)]
@@ -126,7 +126,7 @@ def _is_null(schema: Any) -> bool:
     return isinstance(schema, dict) and (schema.get("type") == "null" or _choices(schema) == [None])
 
 
-def _referred(root: dict[str, Any], reference: Any) -> Any:
+def referred(root: dict[str, Any], reference: Any) -> Any:
     if not (isinstance(reference, str) and (reference == "#" or reference.startswith("#/"))):
         return None
     node: Any = root

@@ -4,7 +4,7 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from agent_reach.files import read_documents
+from agent_reach.files import parse_file
 
 _FOLDER = Path(__file__).with_name("cards")
 
@@ -17,4 +17,4 @@ def documents(*names: str, **values: str) -> list[dict[str, Any]]:
             return [fill(value) for value in part]
         return Template(part).substitute(values) if isinstance(part, str) else part
 
-    return [fill(each.value) for each in read_documents(_FOLDER / name for name in names)]
+    return [fill(each.value) for name in names for each in parse_file(_FOLDER / name)]
