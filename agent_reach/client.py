@@ -101,9 +101,23 @@ class AsyncClient(Management):
     async def close(self) -> None:
         await self.connection.close()
 
-    async def find(self, intent: str, *, env: str = "", limit: int = 5, session: str = "") -> Found:
-        """Rank the capabilities that this caller may use. Nothing is called."""
-        request = router_pb2.RouteRequest(intent=intent, env=env, limit=limit)
+    async def find(
+        self,
+        intent: str,
+        *,
+        env: str = "",
+        limit: int = 5,
+        known: Iterable[str] | None = None,
+        explain: bool = False,
+        session: str = "",
+    ) -> Found:
+        """Rank the capabilities that this caller may use. Nothing is called.
+
+        `known` names the arguments that the agent has values for.
+        """
+        request = router_pb2.RouteRequest(intent=intent, env=env, limit=limit, explain=explain)
+        if known is not None:
+            request.known.CopyFrom(router_pb2.KnownArguments(names=known))
         return Found.from_proto(
             await self.connection.call(request, router_pb2.RouteResponse, session=session)
         )

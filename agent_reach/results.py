@@ -202,6 +202,15 @@ class Candidate(msgspec.Struct):
     input_schema: dict[str, Any] | None
     health: str
     cost: float
+    latency_ms: int
+    success_rate: float | None
+    fallbacks: int
+    alternatives: list[str]
+    unmet_dependencies: list[str]
+    missing_arguments: list[str]
+    reachability: dict[str, bool]  # context, permission and network
+    may_need_approval: bool
+    explanation: dict[str, Any] | None
 
 
 class Found(msgspec.Struct):

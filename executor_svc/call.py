@@ -36,6 +36,7 @@ class Call:
         "card",
         "cost",
         "deadline",
+        "depth",
         "env",
         "exchanges",
         "id",
@@ -59,6 +60,8 @@ class Call:
         # The idempotency key, hashed with its scope so that no two callers' keys can meet.
         self.key = ""
         self.cost = 0.0
+        # How many calls this one is nested in, as a prerequisite.
+        self.depth = 0
         self.attempts: list[Attempt] = []
         self.exchanges: list[Exchange] = []
         self.warnings: list[str] = []

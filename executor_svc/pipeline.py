@@ -1,7 +1,7 @@
 """One call, in order. Only this module knows the order.
 
-    decide (name, permission, arguments, policy) -> cache -> claim the key, approval -> quota
-    -> attempts -> verify -> settle, audit
+    decide (name, permission, arguments, policy) -> cache -> claim the key, approval
+    -> prerequisites -> quota -> attempts -> verify -> settle, audit
 
 A refused call still has its key looked up, so a repeat is replayed whatever changed in between.
 """
@@ -33,8 +33,16 @@ from executor_svc.ledger.entry import State
 from executor_svc.ledger.ledger import Ledger
 from executor_svc.ledger.owners import Owner
 from executor_svc.ledger.rules import Finding
+from executor_svc.prerequisites import check_prerequisites
 from executor_svc.verification import Verifier, confirmed_by
-from reach_core.access.decision import Decision, Facts, Request, choose_scope, decide
+from reach_core.access.decision import (
+    Decision,
+    Facts,
+    Request,
+    choose_scope,
+    decide,
+    usable_alternatives,
+)
 from reach_core.catalog.mirror import Mirror
 from reach_core.serving.handlers import presentable
 
@@ -74,7 +82,8 @@ class Pipeline:
         if needs_ledger(call, decision):
             return await self.owning(self._claim_and_send(call, given, decision))
         try:
-            if decision.card.spec.cache:
+            # A cached answer would step round a prerequisite that has stopped holding.
+            if decision.card.spec.cache and not decision.card.requires:
                 result = await self.cache.through(
                     call, decision, partial(self._send, call, decision)
                 )
@@ -221,11 +230,14 @@ class Pipeline:
         if decision.blocked:
             result = call.refused(decision.blocked)
         else:
-            if limits := limits_on(self._mirror.catalog, call.caller, decision):
-                try:
+            limits = limits_on(self._mirror.catalog, call.caller, decision)
+            try:
+                if spec.requires:
+                    await check_prerequisites(call, decision, self.run)
+                if limits:
                     await charge(self._counters, call, limits)
-                except ReachError as refusal:
-                    return call.refused(refusal)
+            except ReachError as refusal:
+                return call.refused(refusal)
             try:
                 result = await self._courier.deliver(call, decision)
             except Exception as error:
@@ -237,6 +249,11 @@ class Pipeline:
                 await self._counters.give_back(limits)
         if result.error and result.error.reason not in REFUSALS:
             result.error.fallback_message = spec.fallback_message
+            if result.outcome is Outcome.FAILED:  # after UNKNOWN, another could apply it twice
+                facts = Facts(self._mirror.silence())
+                result.error.alternatives = usable_alternatives(
+                    self._mirror.catalog, call.caller, decision.card, facts
+                )
         return result
 
     def _audited(self, call: Call, result: Result) -> Result:

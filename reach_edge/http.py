@@ -32,6 +32,7 @@ _STATUSES: dict[str, int] = {
     Reason.IDEMPOTENCY_KEY_REUSED: 422,
     Reason.POSSIBLE_DUPLICATE: 409,
     Reason.LOCKED: 409,
+    Reason.PREREQUISITE_FAILED: 424,
     Reason.EXPIRED: 410,
     Reason.DISABLED: 410,
     Reason.RETIRED: 410,

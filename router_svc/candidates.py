@@ -1,64 +1,150 @@
 """From a ranking to the answer that an agent plans with. Free of I/O."""
 
+from collections.abc import Collection
+from dataclasses import dataclass
+
 from agent_reach import jsontext
-from agent_reach.errors import ReachError
+from agent_reach.errors import ReachError, Reason
+from agent_reach.resources import Effect
+from agent_reach.resources.policy import Ruling
 from agent_reach.v1 import capability_pb2
 from agent_reach.v1 import router_pb2 as pb
 from reach_core.access.caller import Caller
-from reach_core.access.decision import Facts, Request, decide
-from reach_core.catalog.health import health_of
-from reach_core.catalog.model import Catalog, Scope
+from reach_core.access.decision import (
+    Facts,
+    Request,
+    confirmed_for,
+    obstacle,
+    usable_alternatives,
+)
+from reach_core.catalog.card import Card
+from reach_core.catalog.health import State, health_of, verdict_on
+from reach_core.catalog.model import Catalog, Entry, Scope, credential_fault
 from router_svc.ranking import Hit, Ranking, Verdict
 
+_ABOUT_PERMISSION = (Reason.PERMISSION_DENIED, Reason.END_USER_REQUIRED)
 
-def answer(
-    catalog: Catalog, scope: Scope, caller: Caller, ranking: Ranking, facts: Facts
-) -> pb.RouteResponse:
-    candidates = [
-        candidate
-        for hit in ranking.hits
-        if (candidate := _candidate(catalog, scope, caller, hit, facts))
-    ]
-    response = pb.RouteResponse(candidates=candidates, env=scope.env, confidence=ranking.confidence)
-    # The index may still hold a card that has just been deleted.
-    best = candidates[0] if candidates and candidates[0].name == ranking.hits[0].name else None
-    if best is None or ranking.verdict is Verdict.NOTHING:
-        response.fit = pb.FIT_NOTHING
-        response.message = "No capability that you may use fits this intent."
-    elif ranking.verdict is Verdict.SHORTLIST:
-        response.fit = pb.FIT_SHORTLIST
-        response.message = "Several capabilities fit about as well. Choose among the first."
-    else:
-        response.fit = pb.FIT_MATCH
-        if best.usable:
-            response.match = best.name
+
+@dataclass(frozen=True, slots=True)
+class Planner:
+    catalog: Catalog
+    scope: Scope
+    caller: Caller
+    facts: Facts
+    # The names of the arguments that the agent has; None if it did not say.
+    known: Collection[str] | None = None
+    explain: bool = False
+
+    def answer(self, ranking: Ranking) -> pb.RouteResponse:
+        candidates = [found for hit in ranking.hits if (found := self._of_hit(hit))]
+        response = pb.RouteResponse(env=self.scope.env, confidence=ranking.confidence)
+        # The index may still hold a card that has just been deleted.
+        best = candidates[0] if candidates and candidates[0].name == ranking.hits[0].name else None
+        if best is None or ranking.verdict is Verdict.NOTHING:
+            response.fit = pb.FIT_NOTHING
+            response.message = "No capability that you may use fits this intent."
+        elif ranking.verdict is Verdict.SHORTLIST:
+            response.fit = pb.FIT_SHORTLIST
+            response.message = "Several capabilities fit about as well. Choose among the first."
+        elif best.reachability.permission and best.reachability.network:
+            response.fit, response.match = pb.FIT_MATCH, best.name
+            response.message = best.blocked_because
         else:
+            response.fit = pb.FIT_MATCH
             response.message = f"{best.name} fits, but cannot be used now. {best.blocked_because}"
-    return response
+            if best.alternatives:
+                response.message += f" {best.alternatives[0]} does the same, and is usable."
+            listed = {each.name for each in candidates}
+            candidates += filter(
+                None, (self.candidate(n) for n in best.alternatives if n not in listed)
+            )
+        response.candidates.extend(candidates)
+        return response
 
+    def candidate(self, name: str) -> pb.Candidate | None:
+        entry = self.scope.find(name, self.caller)
+        if entry is None or (card := entry.card_for(self.caller)) is None:
+            return None
+        spec = card.spec
+        candidate = pb.Candidate(
+            name=spec.name,
+            display_name=spec.display_name,
+            description=spec.description,
+            version=spec.version,
+            effect=capability_pb2.Effect.Value(f"EFFECT_{spec.effect.name}"),
+            input_schema=jsontext.encode(spec.input_schema or {"type": "object"}).decode(),
+            cost=spec.cost,
+            may_need_approval=self._may_need_approval(card),
+            alternatives=usable_alternatives(self.catalog, self.caller, card, self.facts),
+            missing_arguments=self._missing(card),
+            unmet_dependencies=self._unmet(entry, card),
+        )
+        self._note_health(candidate, entry)
+        self._note_reachability(candidate)
+        return candidate
 
-def _candidate(
-    catalog: Catalog, scope: Scope, caller: Caller, hit: Hit, facts: Facts
-) -> pb.Candidate | None:
-    entry = scope.find(hit.name, caller)
-    if entry is None or (card := entry.card_for(caller)) is None:
-        return None
-    try:
-        blocked = decide(catalog, caller, Request(hit.name, scope.env), facts).blocked
-    except ReachError as refusal:
-        blocked = refusal
-    spec = card.spec
-    return pb.Candidate(
-        name=spec.name,
-        score=round(hit.score, 4),
-        usable=blocked is None,
-        blocked_by=blocked.reason if blocked else "",
-        blocked_because=blocked.message if blocked else "",
-        display_name=spec.display_name,
-        description=spec.description,
-        version=spec.version,
-        effect=capability_pb2.Effect.Value(f"EFFECT_{spec.effect.name}"),
-        input_schema=jsontext.encode(spec.input_schema or {"type": "object"}).decode(),
-        health=health_of(entry, catalog.verdicts).state.to_proto(),
-        cost=spec.cost,
-    )
+    def _of_hit(self, hit: Hit) -> pb.Candidate | None:
+        if candidate := self.candidate(hit.name):
+            candidate.score = round(hit.score, 4)
+            if self.explain:
+                parts = ("semantic", "keyword", "examples", "not_for")
+                scores = {part: round(getattr(hit, part), 4) for part in parts}
+                candidate.explanation.CopyFrom(pb.Explanation(terms=hit.terms, **scores))
+        return candidate
+
+    def _note_health(self, candidate: pb.Candidate, entry: Entry) -> None:
+        verdicts = self.catalog.verdicts
+        candidate.health = health_of(entry, verdicts).state.to_proto()
+        judged = [verdict_on(target, verdicts) for target in entry.targets]
+        if live := [each for each in judged if each.state is not State.UNREACHABLE]:
+            candidate.fallbacks, candidate.latency_ms = len(live) - 1, live[0].latency_ms
+            if live[0].success_rate is not None:
+                candidate.success_rate = live[0].success_rate
+
+    def _note_reachability(self, candidate: pb.Candidate) -> None:
+        blocked = obstacle(
+            self.catalog, self.caller, Request(candidate.name, self.scope.env), self.facts
+        )
+        if blocked is None and candidate.unmet_dependencies:
+            blocked = ReachError(Reason.PREREQUISITE_FAILED, candidate.unmet_dependencies[0])
+        denied = blocked is not None and blocked.reason in _ABOUT_PERMISSION
+        reach = candidate.reachability
+        reach.context, reach.permission = not candidate.missing_arguments, not denied
+        reach.network = candidate.health != State.UNREACHABLE.to_proto() if denied else not blocked
+        if self.known is not None and candidate.missing_arguments:
+            needed = f"It needs the arguments {', '.join(candidate.missing_arguments)}."
+            also = f" {blocked.message}" if blocked else ""
+            blocked = ReachError(Reason.MISSING_ARGUMENTS, needed + also)
+        candidate.usable = blocked is None
+        if blocked:
+            candidate.blocked_by, candidate.blocked_because = blocked.reason, blocked.message
+
+    def _missing(self, card: Card) -> list[str]:
+        had = {*(self.known or ()), *confirmed_for(self.caller, card)}
+        return [name for name in card.required if name not in had]
+
+    def _unmet(self, entry: Entry, card: Card) -> list[str]:
+        unmet = []
+        faults = [
+            (name := target.endpoint.spec.credential)
+            and credential_fault(self.scope.credentials.get(name), target.card, target.endpoint)
+            for target in entry.targets
+        ]
+        if faults and all(faults):
+            unmet.append(str(faults[0]))
+        for prerequisite in card.spec.requires:
+            needed = self.scope.find(prerequisite.call, self.caller)
+            if not (needed and needed.card_for(self.caller)):
+                unmet.append("It requires a capability that you may not use.")
+            elif fault := obstacle(
+                self.catalog, self.caller, Request(prerequisite.call, self.scope.env), self.facts
+            ):
+                unmet.append(f"It requires {prerequisite.call}. {fault.message}")
+        return unmet
+
+    def _may_need_approval(self, card: Card) -> bool:
+        policies = [rule.spec for rule in self.catalog.rules(self.scope, card.name)]
+        if any(policy.then is Ruling.APPROVE for policy in policies):
+            return True
+        waived = any(policy.then is Ruling.ALLOW and not policy.when for policy in policies)
+        return card.spec.effect is Effect.DESTRUCTIVE and not waived

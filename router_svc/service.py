@@ -12,7 +12,7 @@ from reach_core.access.decision import Facts, choose_scope
 from reach_core.access.rpcs import require
 from reach_core.catalog.mirror import Mirror
 from reach_core.catalog.model import Scope
-from router_svc import candidates
+from router_svc.candidates import Planner
 from router_svc.masks import Masks
 from router_svc.ranking import Index, Ranking, Verdict
 from router_svc.settings import RouterSettings
@@ -39,25 +39,15 @@ class RouterService:
 
     async def route(self, caller: Caller, request: pb.RouteRequest) -> pb.RouteResponse:
         require(caller, "Route")
-        if not 0 < len(request.intent.strip()) <= MAX_INTENT_CHARACTERS:
-            raise ReachError(
-                Reason.INVALID_REQUEST,
-                f"Say what you want to do, in 1 to {MAX_INTENT_CHARACTERS:,} characters.",
-            )
         catalog = self._mirror.catalog
         scope = choose_scope(catalog, caller, request.env)
         limit = min(request.limit, MAX_LIMIT) if request.limit > 0 else DEFAULT_LIMIT
-        if scope.listings and self._shelves.index(scope) is None:
-            await self._indexed(catalog.revision)
-        ranking, semantic = Ranking(Verdict.NOTHING, 0.0, ()), self._shelves.semantic
-        if index := self._shelves.index(scope):
-            semantic = index.semantic
-            ranking = await asyncio.get_running_loop().run_in_executor(
-                self._searching, self._search, index, scope, caller, request.intent, limit
-            )
-        elif scope.listings:
-            raise ReachError(Reason.UNAVAILABLE, "The index is being built. Try again shortly.")
-        response = candidates.answer(catalog, scope, caller, ranking, Facts(self._mirror.silence()))
+        ranking, semantic = await self._rank(caller, scope, request.intent, limit)
+        known = set(request.known.names) if request.HasField("known") else None
+        planner = Planner(
+            catalog, scope, caller, Facts(self._mirror.silence()), known, request.explain
+        )
+        response = planner.answer(ranking)
         response.router = "semantic" if semantic else "keyword"
         return response
 
@@ -65,21 +55,48 @@ class RouterService:
         self, caller: Caller, request: pb.AwaitIndexRequest
     ) -> pb.AwaitIndexResponse:
         require(caller, "AwaitIndex")
-        await self._indexed(request.revision)
-        shelves = self._shelves
-        if shelves.semantic:
-            return pb.AwaitIndexResponse(revision=shelves.revision, router="semantic")
+        await self._indexed(caller, request.revision)
+        detail = self._shelves.why_keywords(caller.workspace)
         return pb.AwaitIndexResponse(
-            revision=shelves.revision, router="keyword", detail=shelves.detail
+            revision=self._shelves.revision(caller.workspace),
+            router="keyword" if detail else "semantic",
+            detail=detail,
         )
 
-    async def _indexed(self, revision: int) -> None:
+    async def _rank(
+        self, caller: Caller, scope: Scope, intent: str, limit: int
+    ) -> tuple[Ranking, bool]:
+        """The ranking, and whether it went by meaning."""
+        if not 0 < len(intent.strip()) <= MAX_INTENT_CHARACTERS:
+            raise ReachError(
+                Reason.INVALID_REQUEST,
+                f"Say what you want to do, in 1 to {MAX_INTENT_CHARACTERS:,} characters.",
+            )
+        if not scope.listings:
+            return Ranking(Verdict.NOTHING, 0.0, ()), not self._shelves.why_keywords(
+                scope.workspace
+            )
+        if self._shelves.index(scope) is None:
+            await self._indexed(caller, self._mirror.catalog.revision)
+        if (index := self._shelves.index(scope)) is None:
+            raise ReachError(Reason.UNAVAILABLE, "The index is being built. Try again shortly.")
+        ranking = await asyncio.get_running_loop().run_in_executor(
+            self._searching, self._search, index, scope, caller, intent, limit
+        )
+        return ranking, index.semantic
+
+    async def _indexed(self, caller: Caller, revision: int) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(_INDEX_WAIT):
-                while self._shelves.revision < revision:
+                while self._shelves.revision(caller.workspace) < revision:
                     await self._shelves.built.wait()
 
     def _search(
         self, index: Index, scope: Scope, caller: Caller, intent: str, limit: int
     ) -> Ranking:
-        return index.search(intent, limit=limit, allowed=self._masks.of(index, scope, caller))
+        # A threshold is fitted to the model's confidences, and says nothing of the keywords'.
+        tuned = next(iter(scope.routing.values()), None) if index.semantic else None
+        allowed = self._masks.of(index, scope, caller)
+        return index.search(
+            intent, limit=limit, allowed=allowed, threshold=tuned.threshold if tuned else None
+        )

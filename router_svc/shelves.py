@@ -1,13 +1,13 @@
 """One index for each environment of each workspace, kept in step with the mirror.
 
-Indexes are built in a thread and swapped in whole, so a query never waits for one.
+Each is built by a task of its own, in a thread, and swapped in whole. So a query never waits for
+one, and no workspace waits for another's.
 """
 
 import asyncio
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
@@ -24,83 +24,124 @@ from router_svc.settings import NO_MODEL, RouterSettings
 log = structlog.get_logger()
 T = TypeVar("T")
 
+# If embedding takes longer and a good share of the cards are new, keywords serve meanwhile.
+_PATIENCE = 1.0
+_GOOD_SHARE = 0.1
 
-@dataclass(slots=True)
+
 class _Shelf:
-    indexer: Indexer
-    embedders: Sequence[Embedder]
-    listings: Mapping[str, Listing] | None = None
-    documents: dict[Card, Document] = field(default_factory=dict)
+    def __init__(self) -> None:
+        self.index: Index | None = None
+        # What the index holds.
+        self.listings: Mapping[str, Listing] | None = None
+        self.embedders: Sequence[Embedder] = ()
+        self.revision = 0
+        self.indexer: Indexer | None = None
+        self.documents: dict[Card, Document] = {}
+        self.building: asyncio.Task[None] | None = None
 
 
 class Shelves:
     def __init__(self, settings: RouterSettings, mirror: Mirror, folder: Path | None) -> None:
-        self.revision = 0
-        self.semantic = False
-        self.detail = "The model is loading." if settings.model != NO_MODEL else "No model is set."
         self.built = Signal()
         self._model = settings.model
+        self._fault = "The model is loading." if settings.model != NO_MODEL else "No model is set."
         self._mirror = mirror
         self._store = VectorStore(folder)
         self._embedders: Sequence[Embedder] = ()
         self._shelves: dict[tuple[str, str], _Shelf] = {}
-        self._indexes: dict[tuple[str, str], Index] = {}
+        self._seen = 0
+        self._stirred = asyncio.Event()
 
     def index(self, scope: Scope) -> Index | None:
-        return self._indexes.get((scope.workspace, scope.env))
+        shelf = self._shelves.get((scope.workspace, scope.env))
+        return shelf.index if shelf else None
+
+    def revision(self, workspace: str) -> int:
+        """The revision up to which all of a workspace's cards can be found."""
+        return min((shelf.revision for shelf in self._of(workspace)), default=self._seen)
+
+    def why_keywords(self, workspace: str) -> str:
+        """Nothing if a workspace is routed by meaning."""
+        if not self._embedders:
+            return self._fault
+        ready = all(shelf.index and shelf.index.semantic for shelf in self._of(workspace))
+        return "" if ready else "The cards are being embedded."
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            loading = tasks.create_task(self._load())
+            tasks.create_task(self._load())
+            tasks.create_task(self._follow())
             while True:
-                catalog, embedders = self._mirror.catalog, self._embedders
+                await self._stirred.wait()
+                self._stirred.clear()
+                catalog = self._mirror.catalog
                 scopes = {(each.workspace, each.env): each for each in catalog.all_scopes()}
-                for place in self._shelves.keys() - scopes.keys():
-                    del self._shelves[place], self._indexes[place]
-                for place, scope in scopes.items():
-                    await self._update(place, scope, embedders)
-                self.revision, self.semantic = catalog.revision, bool(embedders)
+                self._shelves = {place: self._shelves.get(place) or _Shelf() for place in scopes}
+                for place, shelf in self._shelves.items():
+                    scope = scopes[place]
+                    if shelf.listings is scope.listings and shelf.embedders is self._embedders:
+                        shelf.revision = catalog.revision
+                    elif shelf.building is None:
+                        shelf.building = tasks.create_task(
+                            self._build(shelf, scope, catalog.revision)
+                        )
+                self._seen = catalog.revision
                 self.built.notify()
-                if embedders is self._embedders:
-                    changed = tasks.create_task(self._mirror.changed(catalog))
-                    waiting = [changed] if loading.done() else [changed, loading]
-                    await asyncio.wait(waiting, return_when=asyncio.FIRST_COMPLETED)
-                    changed.cancel()
+
+    def _of(self, workspace: str) -> list[_Shelf]:
+        return [shelf for place, shelf in self._shelves.items() if place[0] == workspace]
+
+    async def _follow(self) -> None:
+        seen = None
+        while True:
+            seen = await self._mirror.changed(seen)
+            self._stirred.set()
 
     async def _load(self) -> None:
         if self._model == NO_MODEL:
             return
         try:
             self._embedders = await _in_background(lambda: load_embedders(self._model))
+            self._stirred.set()
         except ModelUnavailable as error:
-            self.detail = str(error)
-            log.warning("routing by keyword alone", cause=self.detail)
+            self._fault = str(error)
+            log.warning("routing by keyword alone", cause=self._fault)
 
-    async def _update(
-        self, place: tuple[str, str], scope: Scope, embedders: Sequence[Embedder]
-    ) -> None:
-        shelf = self._shelves.get(place)
-        if shelf is None or shelf.embedders is not embedders:
-            shelf = self._shelves[place] = _Shelf(Indexer(embedders, self._store), embedders)
-        if shelf.listings is scope.listings:
-            return
-        if index := await _in_background(lambda: _rebuild(shelf, scope)):
-            self._indexes[place] = index
+    async def _build(self, shelf: _Shelf, scope: Scope, revision: int) -> None:
+        embedders, before = self._embedders, list(shelf.documents.values())
+        shelf.documents = await _in_background(lambda: _documents(scope, shelf.documents))
+        documents = list(shelf.documents.values())
+        if shelf.indexer is None or shelf.embedders is not embedders:
+            shelf.indexer, before = Indexer(embedders, self._store), []
+        indexer = shelf.indexer
+        try:
+            # Nothing that ranking reads changes when an instance comes or goes.
+            if documents != before or not documents:
+                building = _in_background(lambda: indexer.build(documents))
+                done, _ = await asyncio.wait([building], timeout=_PATIENCE)
+                known = set(shelf.index.names if shelf.index else ())
+                new = sum(document.name not in known for document in documents)
+                if embedders and not done and new > _GOOD_SHARE * len(documents):
+                    shelf.index = await _in_background(
+                        lambda: Indexer((), self._store).build(documents)
+                    )
+                    shelf.revision = revision
+                    self.built.notify()
+                shelf.index = await building
+        except Exception:
+            log.exception("an index could not be built", workspace=scope.workspace, env=scope.env)
+        shelf.listings, shelf.embedders, shelf.revision = scope.listings, embedders, revision
+        shelf.building = None
+        self._stirred.set()
 
 
-def _rebuild(shelf: _Shelf, scope: Scope) -> Index | None:
-    """None if nothing that ranking reads has changed, as when an instance comes or goes."""
-    cards = [
-        card for _, listing in sorted(scope.listings.items()) if (card := listing.default.card)
-    ]
-    before, first = list(shelf.documents.values()), shelf.listings is None
-    shelf.documents = {card: shelf.documents.get(card) or _document(card) for card in cards}
-    shelf.listings = scope.listings
-    documents = list(shelf.documents.values())
-    return shelf.indexer.build(documents) if first or documents != before else None
+def _documents(scope: Scope, known: Mapping[Card, Document]) -> dict[Card, Document]:
+    cards = (listing.default.card for _, listing in sorted(scope.listings.items()))
+    return {card: known.get(card) or document_of(card) for card in cards if card}
 
 
-def _document(card: Card) -> Document:
+def document_of(card: Card) -> Document:
     spec = card.spec
     return Document(
         spec.name,
@@ -112,7 +153,7 @@ def _document(card: Card) -> Document:
     )
 
 
-async def _in_background(work: Callable[[], T]) -> T:
+def _in_background(work: Callable[[], T]) -> asyncio.Future[T]:
     """Unlike `to_thread`, it lets the process exit during a download or a long build."""
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
@@ -124,4 +165,4 @@ async def _in_background(work: Callable[[], T]) -> T:
             future.set_exception(error)
 
     threading.Thread(target=run, daemon=True).start()
-    return await asyncio.wrap_future(future)
+    return asyncio.wrap_future(future)

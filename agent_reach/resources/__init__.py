@@ -6,6 +6,7 @@ from agent_reach.resources.credential import Credential
 from agent_reach.resources.parsing import KINDS, load_cards, parse_card, parse_resource
 from agent_reach.resources.policy import Policy, Quota
 from agent_reach.resources.principal import Issuer, Principal, Role
+from agent_reach.resources.routing import Routing
 from agent_reach.resources.workspace import Workspace
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "Quota",
     "Resource",
     "Role",
+    "Routing",
     "Workspace",
     "load_cards",
     "parse_card",

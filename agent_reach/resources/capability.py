@@ -104,6 +104,13 @@ class Verify(Model):
     applied: str
 
 
+class Prerequisite(Model):
+    call: Name
+    args: str = "args"
+    expect: str = ""
+    message: str = ""
+
+
 class Cache(Model):
     ttl: Seconds
     stale_if_error: Seconds | None = None
@@ -122,6 +129,8 @@ class Capability(Resource):
     description: Sentence
     examples: Annotated[list[Sentence], Field(max_length=200)] = []
     not_for: Annotated[list[Sentence], Field(max_length=50)] = []
+    alternatives: Annotated[list[Name], Field(max_length=16)] = []
+    requires: Annotated[list[Prerequisite], Field(max_length=4)] = []
     effect: Effect
     input_schema: dict[str, Any] | None = None
     output_schema: dict[str, Any] | None = None

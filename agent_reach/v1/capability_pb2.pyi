@@ -116,6 +116,8 @@ class Capability(_message.Message):
     DESCRIPTION_FIELD_NUMBER: _builtins.int
     EXAMPLES_FIELD_NUMBER: _builtins.int
     NOT_FOR_FIELD_NUMBER: _builtins.int
+    ALTERNATIVES_FIELD_NUMBER: _builtins.int
+    REQUIRES_FIELD_NUMBER: _builtins.int
     EFFECT_FIELD_NUMBER: _builtins.int
     INPUT_SCHEMA_FIELD_NUMBER: _builtins.int
     OUTPUT_SCHEMA_FIELD_NUMBER: _builtins.int
@@ -192,6 +194,14 @@ class Capability(_message.Message):
         """Intents that sound close but that it does not serve."""
 
     @_builtins.property
+    def alternatives(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Capabilities that do the same. They are offered when this one fails, never called unasked."""
+
+    @_builtins.property
+    def requires(self) -> _containers.RepeatedCompositeFieldContainer[Global___Prerequisite]:
+        """At most 4. Each runs before the call is sent, and can stop it."""
+
+    @_builtins.property
     def entrypoints(self) -> _containers.RepeatedCompositeFieldContainer[Global___Entrypoint]:
         """At least one. Tried in order."""
 
@@ -247,6 +257,8 @@ class Capability(_message.Message):
         description: _builtins.str = ...,
         examples: _abc.Iterable[_builtins.str] | None = ...,
         not_for: _abc.Iterable[_builtins.str] | None = ...,
+        alternatives: _abc.Iterable[_builtins.str] | None = ...,
+        requires: _abc.Iterable[Global___Prerequisite] | None = ...,
         effect: Global___Effect.ValueType = ...,
         input_schema: _builtins.str = ...,
         output_schema: _builtins.str = ...,
@@ -272,7 +284,7 @@ class Capability(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_burst", b"_burst", "_cost", b"_cost", "_enabled", b"_enabled", "burst", b"burst", "cache", b"cache", "cost", b"cost", "deadline", b"deadline", "enabled", b"enabled", "freshness", b"freshness", "latency_sla", b"latency_sla", "probe", b"probe", "refusal", b"refusal", "result", b"result", "retry", b"retry", "verify", b"verify"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_burst", b"_burst", "_cost", b"_cost", "_enabled", b"_enabled", "burst", b"burst", "cache", b"cache", "cost", b"cost", "deadline", b"deadline", "description", b"description", "display_name", b"display_name", "effect", b"effect", "enabled", b"enabled", "entrypoints", b"entrypoints", "env", b"env", "examples", b"examples", "fallback_message", b"fallback_message", "freshness", b"freshness", "input_schema", b"input_schema", "invalidates", b"invalidates", "latency_sla", b"latency_sla", "lock", b"lock", "name", b"name", "normalize", b"normalize", "not_for", b"not_for", "output_schema", b"output_schema", "owner", b"owner", "probe", b"probe", "rate_limit", b"rate_limit", "refusal", b"refusal", "require_end_user", b"require_end_user", "require_key", b"require_key", "result", b"result", "retry", b"retry", "scopes", b"scopes", "sensitive", b"sensitive", "successor", b"successor", "verify", b"verify", "version", b"version", "visible_to", b"visible_to"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_burst", b"_burst", "_cost", b"_cost", "_enabled", b"_enabled", "alternatives", b"alternatives", "burst", b"burst", "cache", b"cache", "cost", b"cost", "deadline", b"deadline", "description", b"description", "display_name", b"display_name", "effect", b"effect", "enabled", b"enabled", "entrypoints", b"entrypoints", "env", b"env", "examples", b"examples", "fallback_message", b"fallback_message", "freshness", b"freshness", "input_schema", b"input_schema", "invalidates", b"invalidates", "latency_sla", b"latency_sla", "lock", b"lock", "name", b"name", "normalize", b"normalize", "not_for", b"not_for", "output_schema", b"output_schema", "owner", b"owner", "probe", b"probe", "rate_limit", b"rate_limit", "refusal", b"refusal", "require_end_user", b"require_end_user", "require_key", b"require_key", "requires", b"requires", "result", b"result", "retry", b"retry", "scopes", b"scopes", "sensitive", b"sensitive", "successor", b"successor", "verify", b"verify", "version", b"version", "visible_to", b"visible_to"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__burst: _TypeAlias = _typing.Literal["burst"]  # noqa: Y015
     _WhichOneofArgType__burst: _TypeAlias = _typing.Literal["_burst", b"_burst"]  # noqa: Y015
@@ -318,6 +330,40 @@ class Verify(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Verify: _TypeAlias = Verify  # noqa: Y015
+
+@_typing.final
+class Prerequisite(_message.Message):
+    """A read that must pass first, such as a check of consent. It runs with the caller's rights."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CALL_FIELD_NUMBER: _builtins.int
+    ARGS_FIELD_NUMBER: _builtins.int
+    EXPECT_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    call: _builtins.str
+    """Required. A read in the same environment."""
+    args: _builtins.str
+    """JMESPath over `args`, the call's arguments. Default: the same arguments."""
+    expect: _builtins.str
+    """CEL over `result` (the read's data) and `args`. Default: the read need only succeed."""
+    message: _builtins.str
+    """Told to the agent when `expect` is false."""
+    def __init__(
+        self,
+        *,
+        call: _builtins.str = ...,
+        args: _builtins.str = ...,
+        expect: _builtins.str = ...,
+        message: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["args", b"args", "call", b"call", "expect", b"expect", "message", b"message"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Prerequisite: _TypeAlias = Prerequisite  # noqa: Y015
 
 @_typing.final
 class Cache(_message.Message):

@@ -54,26 +54,58 @@ class RouteRequest(_message.Message):
     INTENT_FIELD_NUMBER: _builtins.int
     ENV_FIELD_NUMBER: _builtins.int
     LIMIT_FIELD_NUMBER: _builtins.int
+    KNOWN_FIELD_NUMBER: _builtins.int
+    EXPLAIN_FIELD_NUMBER: _builtins.int
     intent: _builtins.str
     """In English or Chinese; at most 4,000 characters."""
     env: _builtins.str
     """May be empty if the caller can reach only one environment."""
     limit: _builtins.int
     """Default 5; at most 50."""
+    explain: _builtins.bool
+    """Give each candidate an `explanation`."""
+    @_builtins.property
+    def known(self) -> Global___KnownArguments:
+        """If set, a candidate that needs other arguments is not `usable`."""
+
     def __init__(
         self,
         *,
         intent: _builtins.str = ...,
         env: _builtins.str = ...,
         limit: _builtins.int = ...,
+        known: Global___KnownArguments | None = ...,
+        explain: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["known", b"known"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["env", b"env", "intent", b"intent", "limit", b"limit"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["env", b"env", "explain", b"explain", "intent", b"intent", "known", b"known", "limit", b"limit"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RouteRequest: _TypeAlias = RouteRequest  # noqa: Y015
+
+@_typing.final
+class KnownArguments(_message.Message):
+    """The arguments that the agent has values for."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAMES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        names: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["names", b"names"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___KnownArguments: _TypeAlias = KnownArguments  # noqa: Y015
 
 @_typing.final
 class RouteResponse(_message.Message):
@@ -101,7 +133,7 @@ class RouteResponse(_message.Message):
     """0 to 1: how sure the router is that the first candidate fits."""
     @_builtins.property
     def candidates(self) -> _containers.RepeatedCompositeFieldContainer[Global___Candidate]:
-        """Best first."""
+        """Best first. If the best fit is down, its usable alternatives are among them."""
 
     def __init__(
         self,
@@ -140,6 +172,15 @@ class Candidate(_message.Message):
     INPUT_SCHEMA_FIELD_NUMBER: _builtins.int
     HEALTH_FIELD_NUMBER: _builtins.int
     COST_FIELD_NUMBER: _builtins.int
+    LATENCY_MS_FIELD_NUMBER: _builtins.int
+    SUCCESS_RATE_FIELD_NUMBER: _builtins.int
+    FALLBACKS_FIELD_NUMBER: _builtins.int
+    ALTERNATIVES_FIELD_NUMBER: _builtins.int
+    UNMET_DEPENDENCIES_FIELD_NUMBER: _builtins.int
+    MISSING_ARGUMENTS_FIELD_NUMBER: _builtins.int
+    REACHABILITY_FIELD_NUMBER: _builtins.int
+    MAY_NEED_APPROVAL_FIELD_NUMBER: _builtins.int
+    EXPLANATION_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     score: _builtins.float
     """Comparable only within one response."""
@@ -156,6 +197,30 @@ class Candidate(_message.Message):
     """JSON text."""
     health: _health_pb2.HealthState.ValueType
     cost: _builtins.float
+    latency_ms: _builtins.int
+    """Upper edge of the band that its p95 latency is in. Zero if unknown."""
+    success_rate: _builtins.float
+    """Lower edge of the band that its success rate is in, 0 to 1."""
+    fallbacks: _builtins.int
+    """How many more entrypoints are in routing behind the first."""
+    may_need_approval: _builtins.bool
+    """A call may be parked until someone approves it."""
+    @_builtins.property
+    def alternatives(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Capabilities that the card names as equivalent, and that the caller can use now."""
+
+    @_builtins.property
+    def unmet_dependencies(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """In words: a prerequisite that cannot be used, or a credential that is missing."""
+
+    @_builtins.property
+    def missing_arguments(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Required, and neither among the known arguments nor confirmed by the session."""
+
+    @_builtins.property
+    def reachability(self) -> Global___Reachability: ...
+    @_builtins.property
+    def explanation(self) -> Global___Explanation: ...
     def __init__(
         self,
         *,
@@ -171,14 +236,95 @@ class Candidate(_message.Message):
         input_schema: _builtins.str = ...,
         health: _health_pb2.HealthState.ValueType = ...,
         cost: _builtins.float = ...,
+        latency_ms: _builtins.int = ...,
+        success_rate: _builtins.float | None = ...,
+        fallbacks: _builtins.int = ...,
+        alternatives: _abc.Iterable[_builtins.str] | None = ...,
+        unmet_dependencies: _abc.Iterable[_builtins.str] | None = ...,
+        missing_arguments: _abc.Iterable[_builtins.str] | None = ...,
+        reachability: Global___Reachability | None = ...,
+        may_need_approval: _builtins.bool = ...,
+        explanation: Global___Explanation | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_success_rate", b"_success_rate", "explanation", b"explanation", "reachability", b"reachability", "success_rate", b"success_rate"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_success_rate", b"_success_rate", "alternatives", b"alternatives", "blocked_because", b"blocked_because", "blocked_by", b"blocked_by", "cost", b"cost", "description", b"description", "display_name", b"display_name", "effect", b"effect", "explanation", b"explanation", "fallbacks", b"fallbacks", "health", b"health", "input_schema", b"input_schema", "latency_ms", b"latency_ms", "may_need_approval", b"may_need_approval", "missing_arguments", b"missing_arguments", "name", b"name", "reachability", b"reachability", "score", b"score", "success_rate", b"success_rate", "unmet_dependencies", b"unmet_dependencies", "usable", b"usable", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__success_rate: _TypeAlias = _typing.Literal["success_rate"]  # noqa: Y015
+    _WhichOneofArgType__success_rate: _TypeAlias = _typing.Literal["_success_rate", b"_success_rate"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__success_rate) -> _WhichOneofReturnType__success_rate | None: ...
+
+Global___Candidate: _TypeAlias = Candidate  # noqa: Y015
+
+@_typing.final
+class Reachability(_message.Message):
+    """Three things that must hold for a call. `blocked_by` names the first that does not."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CONTEXT_FIELD_NUMBER: _builtins.int
+    PERMISSION_FIELD_NUMBER: _builtins.int
+    NETWORK_FIELD_NUMBER: _builtins.int
+    context: _builtins.bool
+    """No required argument is missing."""
+    permission: _builtins.bool
+    """The caller may call it as it is logged in now."""
+    network: _builtins.bool
+    """An entrypoint is in routing, its data is fresh and its dependencies are met."""
+    def __init__(
+        self,
+        *,
+        context: _builtins.bool = ...,
+        permission: _builtins.bool = ...,
+        network: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["blocked_because", b"blocked_because", "blocked_by", b"blocked_by", "cost", b"cost", "description", b"description", "display_name", b"display_name", "effect", b"effect", "health", b"health", "input_schema", b"input_schema", "name", b"name", "score", b"score", "usable", b"usable", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["context", b"context", "network", b"network", "permission", b"permission"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Candidate: _TypeAlias = Candidate  # noqa: Y015
+Global___Reachability: _TypeAlias = Reachability  # noqa: Y015
+
+@_typing.final
+class Explanation(_message.Message):
+    """The parts that add up to a score."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SEMANTIC_FIELD_NUMBER: _builtins.int
+    KEYWORD_FIELD_NUMBER: _builtins.int
+    EXAMPLES_FIELD_NUMBER: _builtins.int
+    NOT_FOR_FIELD_NUMBER: _builtins.int
+    TERMS_FIELD_NUMBER: _builtins.int
+    semantic: _builtins.float
+    """Likeness in meaning to the card as a whole."""
+    keyword: _builtins.float
+    """Shared words."""
+    examples: _builtins.float
+    """Likeness to its single texts, examples above all."""
+    not_for: _builtins.float
+    """Zero or negative."""
+    @_builtins.property
+    def terms(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The intent's words that the card has."""
+
+    def __init__(
+        self,
+        *,
+        semantic: _builtins.float = ...,
+        keyword: _builtins.float = ...,
+        examples: _builtins.float = ...,
+        not_for: _builtins.float = ...,
+        terms: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["examples", b"examples", "keyword", b"keyword", "not_for", b"not_for", "semantic", b"semantic", "terms", b"terms"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Explanation: _TypeAlias = Explanation  # noqa: Y015
 
 @_typing.final
 class AwaitIndexRequest(_message.Message):

@@ -99,6 +99,21 @@ def decide(catalog: Catalog, caller: Caller, request: Request, facts: Facts) -> 
     return Decision(scope, entry, card, arguments, notes, live, blocked, judgement)
 
 
+def obstacle(catalog: Catalog, caller: Caller, request: Request, facts: Facts) -> ReachError | None:
+    """What would keep the call from being sent now."""
+    try:
+        return decide(catalog, caller, request, facts).blocked
+    except ReachError as refusal:
+        return refusal
+
+
+def usable_alternatives(catalog: Catalog, caller: Caller, card: Card, facts: Facts) -> list[str]:
+    requests = (
+        Request(name, card.spec.env) for name in card.spec.alternatives if name != card.name
+    )
+    return [each.name for each in requests if obstacle(catalog, caller, each, facts) is None]
+
+
 def choose_scope(catalog: Catalog, caller: Caller, env: str) -> Scope:
     """The environment that a request means. It is never guessed among several."""
     if env := env or caller.env:

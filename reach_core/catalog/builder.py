@@ -16,6 +16,7 @@ from agent_reach.resources import (
     Policy,
     Principal,
     Quota,
+    Routing,
     Workspace,
     parse_resource,
 )
@@ -82,9 +83,9 @@ class CatalogBuilder:
                         if text
                         else None
                     )
-                    draft.set("workspaces", key.name, _read(key, text, _workspace) or shut)
+                    draft.set("workspaces", key.name, _read(key, text, _as(Workspace)) or shut)
                 case Kind.ISSUER:
-                    draft.set("issuers", (key.workspace, key.name), _read(key, text, _issuer))
+                    draft.set("issuers", (key.workspace, key.name), _read(key, text, _as(Issuer)))
                 case Kind.SESSION_KEY:
                     draft.set("session_keys", key.name, _read(key, text, _text))
                 case Kind.CREDENTIAL:
@@ -93,6 +94,8 @@ class CatalogBuilder:
                     # Ignoring a policy would admit what it is there to stop.
                     rule = _read(key, text, _rule) or (Rule.unreadable(key.name) if text else None)
                     draft.set_scoped(key, "policies", key.name, rule)
+                case Kind.ROUTING:
+                    draft.set_scoped(key, "routing", key.name, _read(key, text, _as(Routing)))
                 case Kind.QUOTA:
                     draft.set_scoped(key, "quotas", key.name, _read(key, text, _allowance))
                 case Kind.PRINCIPAL:
@@ -244,12 +247,8 @@ def _promoted(_: Key, stored: Stored) -> int:
     return msgspec.json.decode(stored.spec, type=Release).major
 
 
-def _workspace(_: Key, stored: Stored) -> Workspace:
-    return _resource(stored, Workspace)
-
-
-def _issuer(_: Key, stored: Stored) -> Issuer:
-    return _resource(stored, Issuer)
+def _as(kind: type[T]) -> Callable[[Key, Stored], T]:
+    return lambda _, stored: _resource(stored, kind)
 
 
 def _text(_: Key, stored: Stored) -> str:

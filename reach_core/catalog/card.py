@@ -113,6 +113,7 @@ class Card:
         self.expect: Condition | None = None
         self.lock: Projection | None = None
         self.verify: tuple[Projection, Condition] | None = None
+        self.requires: list[tuple[Projection, Condition | None]] = []
         self.audience = Patterns(spec.visible_to) if spec.visible_to else None
         self.invalidates = Patterns(spec.invalidates) if spec.invalidates else None
         self.endpoints: list[Endpoint] = []
@@ -154,6 +155,10 @@ class Card:
         if spec.probe and spec.probe.expect:
             with _noting(faults, "/probe/expect"):
                 self.expect = condition(spec.probe.expect, ("result", "args"))
+        for position, needed in enumerate(spec.requires):
+            with _noting(faults, f"/requires/{position}"):
+                expect = condition(needed.expect, ("result", "args")) if needed.expect else None
+                self.requires.append((projection(needed.args), expect))
         if spec.lock:
             with _noting(faults, "/lock"):
                 self.lock = projection(spec.lock)
@@ -168,6 +173,21 @@ class Card:
         stated = sum(entrypoint.timeout or 0 for entrypoint in spec.entrypoints)
         usual = READ_DEADLINE if self.is_read else WRITE_DEADLINE
         self.deadline = spec.deadline or min(max(usual, stated + 1), LONGEST_DEADLINE)
+
+    @cached_property
+    def required(self) -> list[str]:
+        """The arguments that a caller must give."""
+        schema = self.spec.input_schema or {}
+        described = schema.get("properties", {})
+        names = dict.fromkeys(
+            [*schema.get("required", ()), *sorted(self.endpoints[0].url.variables)]
+        )
+        filled = {
+            name
+            for name, each in described.items()
+            if isinstance(each, dict) and each.get("default") is not None
+        }
+        return [name for name in names if name not in filled]
 
     @cached_property
     def contract(self) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from agent_reach.resources import Credential, Issuer, Quota, Workspace
+from agent_reach.resources import Credential, Issuer, Quota, Routing, Workspace
 from agent_reach.v1 import health_pb2
 from reach_core.access.caller import Caller
 from reach_core.access.policies import Rule
@@ -131,6 +131,7 @@ class Scope:
     credentials: Mapping[str, Binding] = field(default_factory=dict)
     policies: Mapping[str, Rule] = field(default_factory=dict)
     quotas: Mapping[str, Allowance] = field(default_factory=dict)
+    routing: Mapping[str, Routing] = field(default_factory=dict)
 
     def find(self, name: str, caller: Caller | None = None) -> Entry | None:
         """By `name` or `name@major`."""
@@ -142,7 +143,9 @@ class Scope:
         return None
 
     def is_empty(self) -> bool:
-        return not (self.listings or self.credentials or self.policies or self.quotas)
+        return not (
+            self.listings or self.credentials or self.policies or self.quotas or self.routing
+        )
 
     def entries(self) -> Iterator[Entry]:
         for listing in self.listings.values():

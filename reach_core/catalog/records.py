@@ -20,6 +20,7 @@ class Kind(StrEnum):
     QUOTA = "Quota"
     WORKSPACE = "Workspace"  # belongs to no workspace itself
     ISSUER = "Issuer"
+    ROUTING = "Routing"
     RELEASE = "Release"
     SESSION_KEY = "SessionKey"
     API_KEY = "ApiKey"

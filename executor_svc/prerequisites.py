@@ -1,0 +1,56 @@
+"""A card's `requires`: reads that run first, with the caller's rights, and can stop the call."""
+
+from collections.abc import Awaitable, Callable
+from time import monotonic
+
+from agent_reach import jsontext
+from agent_reach.errors import ReachError, Reason
+from agent_reach.results import Result
+from executor_svc.call import Call
+from reach_core.access.decision import Decision
+from reach_core.expressions import EvaluationError
+from reach_core.ports import Invocation
+
+MAX_DEPTH = 4
+
+
+async def check_prerequisites(
+    call: Call, decision: Decision, run: Callable[[Call], Awaitable[Result]]
+) -> None:
+    """Raises PREREQUISITE_FAILED."""
+    card, arguments = decision.card, decision.arguments
+    for spec, (select, expect) in zip(card.spec.requires, card.requires, strict=True):
+        entry = decision.scope.find(spec.call, call.caller)
+        needed = entry.card_for(call.caller) if entry else None
+        if needed is None:
+            raise _stopped(f"{card.name} requires a capability that you may not use.")
+        if not needed.is_read or call.depth >= MAX_DEPTH:
+            fault = "leads round in a circle" if needed.is_read else "is not a read"
+            raise _stopped(f"{card.name} requires {needed.name}, which {fault}.")
+        try:
+            asked = jsontext.encode(select.of({"args": arguments}))
+            first = Call(
+                call.caller,
+                Invocation(
+                    spec.call,
+                    asked,
+                    call.env,
+                    timeout=(call.deadline - monotonic()) / 2,
+                    intent=f"required by {card.name}",
+                    traceparent=call.traceparent,
+                ),
+            )
+            first.depth = call.depth + 1
+            result = await run(first)
+            if not result.ok:
+                cause = result.error.message if result.error else "It awaits approval."
+                wait = result.error.retry_after if result.error else None
+                raise _stopped(f"{needed.name} must answer first, and did not. {cause}", wait)
+            if expect and not expect.holds({"result": result.data, "args": arguments}):
+                raise _stopped(spec.message or f"{needed.name} does not satisfy `{expect.text}`.")
+        except EvaluationError as error:
+            raise _stopped(f"The prerequisite {needed.name} could not be judged: {error}") from None
+
+
+def _stopped(message: str, retry_after: float | None = None) -> ReachError:
+    return ReachError(Reason.PREREQUISITE_FAILED, message, retry_after=retry_after)
