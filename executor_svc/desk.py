@@ -76,8 +76,11 @@ class Desk:
             c.workspace == caller.workspace,
             *(c[name] == value for name, value in asked.items() if value),
         ]
-        if request.waiting_for or state in (State.WAITING, State.CLAIMED, State.UNKNOWN):
-            conditions.append(c.settled.is_(None))  # has an index
+        unsettled = bool(request.waiting_for) or state in (
+            State.WAITING,
+            State.CLAIMED,
+            State.UNKNOWN,
+        )
         if not caller.oversees:
             conditions += [c.principal == caller.principal, c.end_user == caller.end_user]
         if request.page_token:
@@ -85,7 +88,9 @@ class Desk:
         size = (
             min(request.page_size, MAX_PAGE_SIZE) if request.page_size > 0 else _DEFAULT_PAGE_SIZE
         )
-        entries = await self._ledger.database.read(partial(queries.find, conditions, size + 1))
+        entries = await self._ledger.database.read(
+            partial(queries.find, conditions, size + 1, unsettled=unsettled)
+        )
 
         response, used = pb.ListCallsResponse(), 0
         for position, entry in enumerate(entries):
@@ -135,6 +140,7 @@ class Desk:
         entry = await self.entry(caller, request.call_id)
         applied, note = request.outcome == call_pb2.OUTCOME_OK, request.note[:_MAX_NOTE_CHARACTERS]
         entry = await self._ledger.on(entry.id, rules.resolve, caller.principal, applied, note)
+        self._resumer.outdate_reads(entry)
         return pb.ResolveResponse(call=_record(caller, entry))
 
 

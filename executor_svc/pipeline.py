@@ -111,7 +111,7 @@ class Pipeline:
             if entry.decided_by:  # during a rollout, only the version that was approved
                 version = decision.card.version
                 decision.routes = [r for r in decision.routes if r[0].card.version == version]
-            await self._send_and_settle(call, decision, wanted.owner)
+            await self._send_and_settle(call, decision, wanted.owner, bool(entry.decided_by))
 
     async def refuse_waiting(self, call: Call, refusal: ReachError) -> None:
         result = call.refused(refusal)
@@ -159,9 +159,11 @@ class Pipeline:
     async def _claim_and_send(self, call: Call, given: Arguments, decision: Decision) -> Result:
         # A write that got its resource at the last moment would only time out, and be in doubt.
         lock_patience = (call.started + call.deadline) / 2
+        awaited = ""
         try:
             while True:
                 wanted = claim_for(call, given, decision, self._owner.token())
+                wanted.awaited = awaited
                 finding, entry = await self._claim(call, wanted)
                 if finding is Finding.GRANTED:
                     break
@@ -171,13 +173,13 @@ class Pipeline:
                     return self._audited(call, replace(known, replayed=True))
                 if entry.state == State.CLAIMED and left > 0:
                     await self._ledger.changed(entry.id, left)
-                    decision = self.admit(call, given)
+                    decision, awaited = self.admit(call, given), entry.id
                 elif finding is Finding.LOCKED:
-                    raise ReachError(
-                        Reason.LOCKED, "Another call holds this resource.", retry_after=1.0
-                    )
+                    raise rules.locked_by(entry)
                 else:
-                    return self._audited(call, rules.replay(finding, entry))
+                    result = rules.replay(finding, entry)
+                    result.warnings += call.warnings if finding is Finding.PARKED else []
+                    return self._audited(call, result)
         except StoreUnavailable as error:
             return self._audited(call, call.refused(_unrecorded(error)))
         except ReachError as refusal:
@@ -193,7 +195,9 @@ class Pipeline:
             self._ledger.owe(call.id, rules.release, wanted.owner, call.refused(_unrecorded(error)))
             raise
 
-    async def _send_and_settle(self, call: Call, decision: Decision, owner: str) -> Result:
+    async def _send_and_settle(
+        self, call: Call, decision: Decision, owner: str, approved: bool = False
+    ) -> Result:
         card = decision.card
         result = await self._send(call, decision)
         if card.invalidates and result.outcome is not Outcome.FAILED:
@@ -206,11 +210,9 @@ class Pipeline:
             result.warnings.append(confirmed_by(card))
         events = events_of(call, result)
         try:
-            can_wait = (
-                result.outcome is Outcome.FAILED and result.error and result.error.retry_after
-            )
-            parking = can_wait and call.invocation.defer
-            if parking and (parked := await self._ledger.on(call.id, rules.defer, owner, result)):
+            if _may_wait(call, result, approved) and (
+                parked := await self._ledger.on(call.id, rules.defer, owner, result)
+            ):
                 return self._audited(call, parked)
             return await self._ledger.on(call.id, rules.settle, owner, result, events)
         except StoreUnavailable as error:
@@ -266,6 +268,15 @@ def needs_ledger(call: Call, decision: Decision) -> bool:
     if not decision.card.is_read or call.invocation.defer:
         return True
     return decision.judgement is not None and not decision.judgement.is_plain
+
+
+def _may_wait(call: Call, result: Result, approved: bool) -> bool:
+    if result.outcome is not Outcome.FAILED or not (result.error and result.error.retry_after):
+        return False
+    # An approval is too dear to lose to a quota that is spent just then.
+    return bool(call.invocation.defer) or (
+        approved and result.error.reason == Reason.QUOTA_EXCEEDED
+    )
 
 
 def _unrecorded(error: StoreUnavailable) -> ReachError:

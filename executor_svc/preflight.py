@@ -66,9 +66,7 @@ class Preflight:
                 call.warnings.append(entry.read_result().note)
                 return
             if finding is not Finding.GRANTED:
-                raise ReachError(
-                    Reason.LOCKED, "Another call holds this resource.", retry_after=1.0
-                )
+                raise rules.locked_by(entry)
         if decision.blocked:
             raise decision.blocked
         if limits := limits_on(self._mirror.catalog, call.caller, decision):

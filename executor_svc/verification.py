@@ -47,7 +47,8 @@ class Verifier:
             decision = decide(self._mirror.catalog, caller, request, Facts(now=time()))
             # A replica may lag, or be another system altogether.
             decision.routes = [each for each in decision.routes if not each[0].endpoint.position]
-            plain = decision.judgement is None or decision.judgement.is_plain
+            # Reach's own check is not one of the calls that a policy counts.
+            plain = not decision.judgement or replace(decision.judgement, counting=()).is_plain
             if not (decision.card.is_read and decision.routes and plain):
                 return False
             call.env, call.card, call.arguments = card.spec.env, decision.card, decision.arguments

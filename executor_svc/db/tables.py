@@ -18,6 +18,7 @@ store = Table(
 )
 
 _OPEN, _SETTLED = text("settled IS NULL"), text("settled IS NOT NULL")
+_LOCKING = text("settled IS NULL AND lock IS NOT NULL")
 
 # `ledger/entry.py` says what each column means.
 calls = Table(
@@ -48,11 +49,11 @@ calls = Table(
     Column("request", Text, nullable=False),
     Column("result", Text, nullable=False),
     Index("calls_by_key", "key", unique=True),
-    Index("calls_by_fingerprint", "fingerprint", "created"),
-    Index("calls_by_caller", "principal", "end_user", "created"),
-    Index("calls_by_capability", "capability", "principal", "claimed"),
-    Index("open_calls_by_fingerprint", "fingerprint", sqlite_where=_OPEN, postgresql_where=_OPEN),
-    Index("calls_by_lock", "lock", sqlite_where=_OPEN, postgresql_where=_OPEN),
+    Index("calls_by_fingerprint", "fingerprint", "settled"),
+    Index("calls_by_caller", "principal", "claimed"),
+    Index("calls_by_capability", "capability", "claimed"),
+    Index("calls_by_claimed", "claimed"),
+    Index("calls_by_lock", "lock", sqlite_where=_LOCKING, postgresql_where=_LOCKING),
     Index("calls_by_wake", "wake_at", sqlite_where=_OPEN, postgresql_where=_OPEN),
     Index("calls_by_settled", "settled", sqlite_where=_SETTLED, postgresql_where=_SETTLED),
 )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVarTuple
 
 from msgspec.structs import astuple
-from sqlalchemy import Connection, Select, bindparam, func, or_, select
+from sqlalchemy import Connection, Select, Text, bindparam, func, literal_column, or_, select
 
 from executor_svc.db.bulk import insert_rows
 from executor_svc.db.tables import calls
@@ -26,16 +26,16 @@ _OPEN = c.settled.is_(None)
 _QUERIES = {
     "ids": select(calls).where(c.id.in_(_THESE)),
     "keys": select(calls).where(c.key.in_(_THESE)),
-    "locks": select(calls).where(c.lock.in_(_THESE), _OPEN, c.state == State.CLAIMED.value),
+    "locks": select(calls).where(c.lock.in_(_THESE), _OPEN, c.state != State.WAITING.value),
     # A live claim under another key stands in no one's way, and there can be many.
     "keyed": select(calls).where(
         c.fingerprint.in_(_THESE),
         _OPEN,
-        or_(c.state != State.CLAIMED.value, c.deadline <= bindparam("now")),
+        or_(c.state != State.CLAIMED.value, c.deadline <= bindparam("now"), c.result != ""),
     ),
     "keyless": select(calls).where(
         c.fingerprint.in_(_THESE),
-        or_(_OPEN, c.created >= bindparam("now") - REPEAT_WINDOW),
+        or_(_OPEN, c.settled >= bindparam("now") - REPEAT_WINDOW),
         c.state != State.FAILED.value,
     ),
 }
@@ -92,16 +92,17 @@ class SqlBook:
         return [each for each in self._having(lock) if each.lock == lock]
 
     def latest_write(self, like: Entry) -> str:
-        latest = select(c.id).order_by(c.created.desc()).limit(1)
+        latest = select(c.id).order_by(c.claimed.desc()).limit(1)
         own = c.principal == like.principal, c.end_user == like.end_user
         self._write()
-        applied = c.is_write == 1, c.state != State.FAILED.value
+        applied = c.is_write == 1, c.claimed.is_not(None)
         return str(self._connection.scalar(_in_scope(latest, like).where(*own, *applied)))
 
     def count(self, like: Entry, rule: Rule) -> int:
         recent = rule.spec.recent
         assert recent is not None
-        query = select(c.capability, func.count()).where(c.claimed > self.now - recent.within)
+        name = literal_column("capability || ''", Text)  # or the planner scans to save a sort
+        query = select(name, func.count()).where(c.claimed > self.now - recent.within)
         patterns = rule.capabilities.texts
         if not any("*" in pattern for pattern in patterns):
             query = query.where(c.capability.in_(patterns))
@@ -111,8 +112,8 @@ class SqlBook:
         if recent.by == "principal" or (recent.by == "end_user" and not like.end_user):
             query = query.where(c.principal == like.principal)
         self._write()
-        counts = self._connection.execute(_in_scope(query, like).group_by(c.capability))
-        return sum(count for name, count in counts if name in rule.capabilities)
+        counts = self._connection.execute(_in_scope(query, like).group_by(name))
+        return sum(count for each, count in counts if each in rule.capabilities)
 
     def waiting(self, like: Entry) -> int:
         query = select(func.count()).where(_OPEN, c.wake_at.is_not(None), c.waiting_for != "")

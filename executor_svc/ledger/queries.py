@@ -14,10 +14,18 @@ c = calls.c
 
 
 def find(
-    conditions: Sequence[ColumnElement[bool]], limit: int, connection: Connection
+    conditions: Sequence[ColumnElement[bool]],
+    limit: int,
+    connection: Connection,
+    *,
+    unsettled: bool = False,
 ) -> list[Entry]:
     """Newest first."""
-    query = select(calls).where(*conditions).order_by(c.id.desc()).limit(limit)
+    # Appending '' keeps the planner off the primary key, and on the small index of open calls.
+    order = c.id.concat("") if unsettled else c.id
+    query = select(calls).where(*conditions).order_by(order.desc()).limit(limit)
+    if unsettled:
+        query = query.where(c.settled.is_(None))
     return [Entry(*row) for row in connection.execute(query)]
 
 

@@ -17,6 +17,7 @@ from reach_core.access.policies import Approval, Judgement, Rule
 
 REPEAT_WINDOW = 600.0
 MAX_WAITING = 10_000
+DOUBTFUL_LOCK = 300.0
 # An approved call outlasts a restart or a held lock, even if its caller did not ask to defer it.
 _APPROVED_FOR = 600.0
 _NEW_APPROVAL_FOR = 86400.0
@@ -64,6 +65,8 @@ class Claim:
     defer: float = 0.0
     # The draft stands for an entry that is waiting.
     resumed: bool = False
+    # The identical call that it has been waiting for.
+    awaited: str = ""
 
 
 class Finding(Enum):
@@ -97,7 +100,7 @@ def claim(wanted: Claim, book: Book) -> Verdict:
         )
         approval = changed if entry.revision != draft.revision else None
     holders = (_expire(book, each) for each in book.holders(entry.lock)) if entry.lock else ()
-    holder = next((each for each in holders if each.state == State.CLAIMED), None)
+    holder = next((each for each in holders if _holds_its_lock(each, now)), None)
 
     if approval:
         _check_room(book, entry, wanted)
@@ -130,27 +133,46 @@ def by_key(draft: Entry, book: Book) -> Verdict | None:
 def _by_content(wanted: Claim, book: Book) -> Verdict | None:
     draft = wanted.draft
     alike = [_expire(book, each) for each in book.alike(draft.fingerprint)]
-    alike.sort(key=lambda each: -each.created)
+    alike.sort(key=lambda each: -(each.claimed or each.created))
     for earlier in alike:
-        if earlier.state not in (State.UNKNOWN, State.WAITING):
+        # A claim with a result was parked before, and its caller knows it as PENDING.
+        if earlier.settled or (earlier.state == State.CLAIMED and not earlier.result):
             continue
         if not draft.key:
             return Finding.SAME_CALL, earlier
         cure = (
             "is still pending"
-            if earlier.waiting_for
+            if earlier.state != State.UNKNOWN
             else "may have been applied, and awaits `reach resolve`"
         )
         raise ReachError(Reason.POSSIBLE_DUPLICATE, f"The identical call {earlier.id} {cure}.")
     last = next((each for each in alike if each.state != State.FAILED), None)
-    if draft.key or wanted.natural or last is None or last.created < book.now - REPEAT_WINDOW:
+    if (
+        draft.key
+        or wanted.natural
+        or last is None
+        or (last.settled or book.now) < book.now - REPEAT_WINDOW
+    ):
         return None
-    if last.state == State.CLAIMED or book.latest_write(draft) == last.id:
+    if (
+        last.state == State.CLAIMED
+        or last.id == wanted.awaited
+        or book.latest_write(draft) == last.id
+    ):
         return Finding.SAME_CALL, last
     raise ReachError(
         Reason.POSSIBLE_DUPLICATE,
         f"The identical call {last.id} was applied in the last 10 minutes. {_ON_PURPOSE}",
     )
+
+
+def locked_by(holder: Entry) -> ReachError:
+    if holder.state == State.UNKNOWN:
+        message = (
+            f"Call {holder.id} may still be changing this resource, and awaits `reach resolve`."
+        )
+        return ReachError(Reason.LOCKED, message, retry_after=60.0)
+    return ReachError(Reason.LOCKED, "Another call holds this resource.", retry_after=1.0)
 
 
 def replay(finding: Finding, entry: Entry) -> Result:
@@ -191,7 +213,12 @@ def defer(call_id: str, owner: str, result: Result, book: Book) -> Result | None
     wake_at = now + _pause(entry, now, result.error.retry_after or 0)
     if wake_at >= entry.until or book.waiting(entry) >= MAX_WAITING:
         return None
-    entry.park(CAPACITY, result.error.message, wake_at)
+    # Not the error's message: the provider's words may echo a sensitive argument.
+    entry.park(
+        CAPACITY,
+        f"It cannot be sent now ({result.error.reason}), and will be tried again.",
+        wake_at,
+    )
     book.put(entry)
     return entry.read_result()
 
@@ -289,6 +316,12 @@ def _end(book: Book, entry: Entry, result: Result) -> None:
     if entry.state == State.UNKNOWN and entry.read_request().arguments is not None:
         entry.wake_at = book.now + 1  # its card may have a read that can tell
     book.put(entry)
+
+
+def _holds_its_lock(entry: Entry, now: float) -> bool:
+    # The provider may still be working on a write that timed out.
+    doubtful = entry.state == State.UNKNOWN and now < entry.deadline + DOUBTFUL_LOCK
+    return doubtful or entry.state == State.CLAIMED
 
 
 def _pause(entry: Entry, now: float, at_least: float) -> float:

@@ -180,6 +180,14 @@ async def test_a_cards_read_can_prove_only_that_it_was_applied(
     await admin.apply(
         [
             refund(provider, verify=verify),
+            {
+                "kind": "Policy",
+                "name": "p",
+                "capabilities": ["*"],
+                "recent": {"within": "1m"},
+                "when": "recent.count > 99",
+                "then": "deny",
+            },
             card("status", replica.url + "/{id}", lagging.url, cache={"ttl": "1h"}),
         ]
     )
@@ -277,3 +285,38 @@ async def test_the_migrations_give_todays_tables_and_a_newer_database_is_refused
     with pytest.raises(ReachError, match="Upgrade Reach"):
         await store.open()
     await store.close()
+
+
+async def test_a_long_parked_write_is_guarded_while_it_is_sent_and_after(stack, admin, provider):
+    provider.script(reply(429, {"message": "hunter22"}), reply(data="done", delay=0.5))
+    await admin.apply([refund(provider, retry={"retries": 0})])
+    parked = await admin.call("refund", ORDER, defer=3600)
+    stack.executor.database.skew = 660
+    await eventually(lambda: len(provider.received) == 2)
+
+    assert (
+        await admin.call("refund", ORDER, idempotency_key="k")
+    ).error.reason == "POSSIBLE_DUPLICATE"
+    assert (await admin.wait(parked.call_id)).ok
+    assert (await admin.call("refund", ORDER)).replayed
+    assert (len(provider.received), "hunter22" in str(parked)) == (2, False)
+
+
+async def test_a_doubtful_write_keeps_its_lock_and_outdates_reads_when_resolved(
+    admin, provider, replica
+):
+    provider.script(drop)
+    await admin.apply(
+        [
+            refund(provider, lock="order", invalidates=["*"]),
+            card("balance", replica.url, cache={"ttl": "1h"}),
+        ]
+    )
+    doubtful = await admin.call("refund", ORDER)
+    await admin.call("balance")
+    assert (await admin.call("refund", {"order": 7})).error.reason == "LOCKED"
+
+    await admin.resolve(doubtful.call_id, applied=True)
+
+    assert not (await admin.call("balance")).cached
+    assert (await admin.call("refund", {"order": 7})).ok

@@ -38,19 +38,18 @@ def upgrade() -> None:
         sa.Column("result", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index("calls_by_caller", "calls", ["principal", "end_user", "created"], unique=False)
-    op.create_index(
-        "calls_by_capability", "calls", ["capability", "principal", "claimed"], unique=False
-    )
-    op.create_index("calls_by_fingerprint", "calls", ["fingerprint", "created"], unique=False)
+    op.create_index("calls_by_caller", "calls", ["principal", "claimed"], unique=False)
+    op.create_index("calls_by_capability", "calls", ["capability", "claimed"], unique=False)
+    op.create_index("calls_by_claimed", "calls", ["claimed"], unique=False)
+    op.create_index("calls_by_fingerprint", "calls", ["fingerprint", "settled"], unique=False)
     op.create_index("calls_by_key", "calls", ["key"], unique=True)
     op.create_index(
         "calls_by_lock",
         "calls",
         ["lock"],
         unique=False,
-        sqlite_where=sa.text("settled IS NULL"),
-        postgresql_where=sa.text("settled IS NULL"),
+        sqlite_where=sa.text("settled IS NULL AND lock IS NOT NULL"),
+        postgresql_where=sa.text("settled IS NULL AND lock IS NOT NULL"),
     )
     op.create_index(
         "calls_by_settled",
@@ -64,14 +63,6 @@ def upgrade() -> None:
         "calls_by_wake",
         "calls",
         ["wake_at"],
-        unique=False,
-        sqlite_where=sa.text("settled IS NULL"),
-        postgresql_where=sa.text("settled IS NULL"),
-    )
-    op.create_index(
-        "open_calls_by_fingerprint",
-        "calls",
-        ["fingerprint"],
         unique=False,
         sqlite_where=sa.text("settled IS NULL"),
         postgresql_where=sa.text("settled IS NULL"),
