@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from agent_reach.provider import Provider
     from agent_reach.resources import Capability, load_cards
     from agent_reach.results import Found, Outcome, Result
+    from agent_reach.tls import Tls
 
 __all__ = [
     "AsyncClient",
@@ -20,11 +21,12 @@ __all__ = [
     "ReachError",
     "Reason",
     "Result",
+    "Tls",
     "load_cards",
 ]
 
 # Loaded on first use, so that a CLI call or an agent on the stubs never pays for pydantic.
-_MODULES = ("errors", "results", "client", "resources", "provider")
+_MODULES = ("errors", "results", "tls", "client", "resources", "provider")
 
 
 def __getattr__(name: str) -> Any:

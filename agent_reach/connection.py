@@ -220,17 +220,21 @@ class Connection:
                 lagging.append(member.address)
         return lagging
 
+    def explain(self, error: Any, address: str) -> ReachError:
+        if error.code() is grpc.StatusCode.UNAVAILABLE:
+            self._notice_renewal()
+            secure = self.tls is not None
+            if failure := handshake_failure(error.details() or "", address, secure=secure):
+                return failure
+        return from_status(error, address)
+
     async def _reroute(self, service: str, target: str, error: Any, rerouted: bool) -> None:
         """Return if the request never ran and now has a better route; else raise its error."""
         absent = error.code() is grpc.StatusCode.UNIMPLEMENTED
         if service == "registry" or rerouted or not absent:
             if error.code() is grpc.StatusCode.UNAVAILABLE:
                 self._routes.pop(service, None)
-                self._notice_renewal()
-                secure = self.tls is not None
-                if failure := handshake_failure(error.details() or "", target, secure=secure):
-                    raise failure from None
-            raise from_status(error, target) from None
+            raise self.explain(error, target) from None
         serving = [each.address for each in await self.members() if service in each.services]
         if not serving:
             raise ReachError(

@@ -11,7 +11,6 @@ import grpc
 from agent_reach.connection import Connection
 from agent_reach.durations import to_seconds
 from agent_reach.errors import ReachError, Reason
-from agent_reach.status import from_status
 from agent_reach.v1.registry_pb2 import RegisterRequest, RegisterResponse
 from agent_reach.waiting import within
 
@@ -103,7 +102,7 @@ class Lease:
                     await self._stream.write(request)
                 response = await self._stream.read()
         except grpc.aio.AioRpcError as error:
-            raise from_status(error, self._connection.address) from None
+            raise self._connection.explain(error, self._connection.address) from None
         except TimeoutError:
             pass
         finally:

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from agent_reach.connection import Connection
 from agent_reach.durations import set_seconds
-from agent_reach.errors import ReachError, Reason
+from agent_reach.errors import ReachError
 from agent_reach.lease import Lease
 from agent_reach.resources import Capability, load_cards, parse_card
 from agent_reach.tls import Tls
@@ -57,21 +57,13 @@ class Provider:
     async def __aenter__(self) -> Self:
         self._lease = Lease(self._connection, self._request)
         try:
-            revision = await self._acquire()
+            revision = await self._lease.acquire(self._patience)
             with suppress(ReachError):  # registered all the same
                 await self._connection.settle(revision)
         except BaseException:
             await self.__aexit__()
             raise
         return self
-
-    async def _acquire(self) -> int:
-        try:
-            return await self._lease.acquire(self._patience)
-        except ReachError as error:
-            if error.reason == Reason.UNAVAILABLE:
-                await self._connection.members()  # its error tells a failed handshake apart
-            raise
 
     async def __aexit__(self, *_: object) -> None:
         try:

@@ -14,6 +14,7 @@ from executor_svc.admission.quotas import charge, limits_on
 from executor_svc.admission.requests import read_request
 from executor_svc.call import Call
 from executor_svc.db.database import Database
+from executor_svc.delivery.credentials import exchanges_tokens
 from executor_svc.delivery.lanes import Lanes
 from executor_svc.ledger import rules
 from executor_svc.ledger.book import DryBook, Needs
@@ -71,10 +72,10 @@ class Preflight:
             raise decision.blocked
         if limits := limits_on(self._mirror.catalog, call.caller, decision):
             await charge(self._counters, call, limits, dry=True)
-        self._check_routes(decision)
+        self._check_routes(call, decision)
         response.allowed = True
 
-    def _check_routes(self, decision: Decision) -> None:
+    def _check_routes(self, call: Call, decision: Decision) -> None:
         now, obstacles = monotonic(), []
         for target, _ in decision.routes:
             name = target.endpoint.spec.credential
@@ -86,6 +87,9 @@ class Preflight:
                 )
             elif fault := name and credential_fault(binding, target.card, target.endpoint):
                 obstacles.append(ReachError(Reason.CREDENTIAL_FAILED, fault))
+            elif exchanges_tokens(decision.scope, target) and not call.caller.subject_token:
+                message = "Its provider is called as the end user, so it needs a session with their token."
+                raise ReachError(Reason.END_USER_REQUIRED, message)
             else:
                 return
         raise obstacles[0]

@@ -24,6 +24,8 @@ GROUPS = {
     "calls": ("find", "call"),
     "ledger": ("calls", "approve", "deny", "resolve"),
     "audit": ("audit", "trace"),
+    "tools": ("tools",),
+    "quality": ("eval", "calibrate", "lint"),
     "health": ("health",),
     "versions": ("history", "diff", "rollback", "promote", "enable", "disable", "retire"),
     "sessions": ("session",),

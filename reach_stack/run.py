@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import os
 import resource
 import signal
 from collections.abc import Callable
@@ -23,6 +24,10 @@ _COLLECT_AFTER = 50_000
 def run(settings: StackSettings, on_ready: Callable[[Stack], None]) -> None:
     configure_logs(settings.log_level)
     gc.set_threshold(_COLLECT_AFTER)
+    # gRPC's threads and the database's otherwise interrupt the event loop for every message.
+    # Letting each run until it waits makes them work in batches. New threads inherit it.
+    with suppress(AttributeError, OSError):  # Linux only
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):  # macOS reports a limit that it then refuses
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
