@@ -8,8 +8,8 @@ from agent_reach.errors import did_you_mean, shorten
 
 _DEFAULT_KIND = "Capability"
 _KIND_HELP = (
-    "capability (or card; the default), principal, credential, policy, quota, workspace, issuer "
-    "or api-key."
+    "capability (or card; the default), principal, credential, policy, quota, routing, workspace, "
+    "issuer or api-key."
 )
 
 KindArgument = Annotated[str, typer.Argument(metavar="[KIND]", help=_KIND_HELP)]

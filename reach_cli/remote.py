@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from agent_reach.client import BlockingClient
 from agent_reach.connection import finish
+from agent_reach.v1 import registry_pb2
 
 
 @contextmanager
@@ -15,3 +16,16 @@ def connected() -> Iterator[BlockingClient]:
         yield client
     finally:
         finish(client.close())
+
+
+def list_resources(
+    client: BlockingClient, kind: str, env: str
+) -> list[registry_pb2.StoredResource]:
+    request = registry_pb2.ListRequest(kind=kind, env=env)
+    listed: list[registry_pb2.StoredResource] = []
+    while True:
+        page = finish(client.connection.call(request, registry_pb2.ListResponse))
+        listed += page.resources
+        if not page.next_page_token:
+            return listed
+        request.page_token = page.next_page_token

@@ -7,7 +7,7 @@ import typer
 from agent_reach.client import CallOptions
 from agent_reach.connection import finish
 from agent_reach.errors import shorten
-from agent_reach.results import Found
+from agent_reach.results import Candidate, Found
 from reach_cli.options import Env, Json, read_arguments, read_duration
 from reach_cli.output import FAILED, Styled, print_json, print_table, say, state
 from reach_cli.remote import connected
@@ -21,11 +21,16 @@ def find(
     intent: Annotated[str, typer.Argument(metavar="INTENT", help="In English or Chinese.")],
     env: Env = "",
     limit: Annotated[int, typer.Option(min=1, max=50, metavar="N", help="Candidates to show.")] = 5,
+    known: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="An argument that you have a value for. Repeatable."),
+    ] = None,
+    explain: Annotated[bool, typer.Option("--explain", help="Show why each card scored.")] = False,
     as_json: Json = False,
 ) -> None:
     """Find the capability for an intent. Nothing is called."""
     with connected() as client:
-        found = finish(client.find(intent, env=env, limit=limit))
+        found = finish(client.find(intent, env=env, limit=limit, known=known, explain=explain))
     (print_json if as_json else _print_found)(found)
 
 
@@ -87,7 +92,7 @@ def call(
 
 def _print_found(found: Found) -> None:
     if found.match:
-        say("Match: ", Styled(found.match, "green"))
+        say("Match: ", Styled(found.match, "green"), found.message and f". {found.message}")
     else:
         say(Styled("No match. ", "yellow"), found.message)
     if found.router != "semantic":
@@ -95,14 +100,38 @@ def _print_found(found: Found) -> None:
     if not found.candidates:
         return
     say()
-    rows = (
+    columns: dict[str, list[str | Styled]] = {
+        "NAME": [each.name for each in found.candidates],
+        "SCORE": [f"{each.score:.2f}" for each in found.candidates],
+        "EFFECT": [each.effect for each in found.candidates],
+        "HEALTH": [state(each.health) for each in found.candidates],
+        "MISSING": [", ".join(each.missing_arguments) for each in found.candidates],
+        "ALTERNATIVES": [", ".join(each.alternatives) for each in found.candidates],
+        "DESCRIPTION": [_about(each) for each in found.candidates],
+    }
+    shown = {heading: cells for heading, cells in columns.items() if any(cells)}
+    print_table(list(shown), zip(*shown.values(), strict=True))
+    _print_explanations(found)
+
+
+def _about(candidate: Candidate) -> str | Styled:
+    if candidate.usable:
+        return shorten(candidate.description, 120)
+    return Styled(candidate.blocked_because, "red")
+
+
+def _print_explanations(found: Found) -> None:
+    parts = ("semantic", "keyword", "examples", "not_for")
+    rows = [
         [
             each.name,
-            f"{each.score:.2f}",
-            each.effect,
-            state(each.health),
-            shorten(each.description, 120) if each.usable else Styled(each.blocked_because, "red"),
+            f"{each.score:.3f}",
+            *(f"{why[part]:z.3f}" for part in parts),
+            " ".join(why["terms"]),
         ]
         for each in found.candidates
-    )
-    print_table(["NAME", "SCORE", "EFFECT", "HEALTH", "DESCRIPTION"], rows)
+        if (why := each.explanation)
+    ]
+    if rows:
+        say(f"\nFit: {found.fit}, with confidence {found.confidence:.2f} in the first candidate.\n")
+        print_table(["NAME", "SCORE", *map(str.upper, parts), "MATCHED WORDS"], rows)

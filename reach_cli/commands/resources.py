@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from agent_reach.connection import Connection, finish
+from agent_reach.connection import finish
 from agent_reach.errors import ReachError, Reason, Violation, shorten
 from agent_reach.management import document_of
 from agent_reach.messages import to_plain
@@ -15,7 +15,7 @@ from reach_cli.changes import print_changes, report_changes
 from reach_cli.kinds import KindArgument, NameArgument, kind_and_name, named_kind
 from reach_cli.options import Env, Json
 from reach_cli.output import print_json, print_table, print_yaml, say
-from reach_cli.remote import connected
+from reach_cli.remote import connected, list_resources
 
 app = typer.Typer()
 
@@ -26,6 +26,7 @@ _COLUMNS = {
     "Credential": ("name", "env", "cards", "origins"),
     "Policy": ("name", "env", "capabilities", "then", "when"),
     "Quota": ("name", "env", "principals", "capabilities", "per_minute", "per_day"),
+    "Routing": ("name", "env", "threshold"),
     "ApiKey": ("name", "principal", "env", "expires"),
     "Workspace": ("name", "egress", "description"),
     "Issuer": ("name", "issuer", "audience"),
@@ -93,7 +94,7 @@ def get(
         if name:
             (print_json if as_json else print_yaml)(finish(client.get(name, kind=kind, env=env)))
             return
-        listed = finish(_list(client.connection, kind, env))
+        listed = list_resources(client, kind, env)
     if as_json:
         print_json(
             {"resources": [document_of(each) | {"status": _status(each)} for each in listed]}
@@ -115,17 +116,6 @@ def delete(
     kind, name = kind_and_name(kind, name, "delete")
     with connected() as client:
         report_changes(finish(client.delete(name, kind=kind, env=env)), as_json)
-
-
-async def _list(connection: Connection, kind: str, env: str) -> list[registry_pb2.StoredResource]:
-    request = registry_pb2.ListRequest(kind=kind, env=env)
-    listed: list[registry_pb2.StoredResource] = []
-    while True:
-        page = await connection.call(request, registry_pb2.ListResponse)
-        listed += page.resources
-        if not page.next_page_token:
-            return listed
-        request.page_token = page.next_page_token
 
 
 def _status(stored: registry_pb2.StoredResource) -> dict[str, Any]:

@@ -1,1 +1,1 @@
-"""Measures how well a catalogue routes."""
+"""Measures how well a catalogue routes, tunes its threshold, and finds weak cards."""

@@ -1,21 +1,27 @@
-"""Reads a catalogue and its labelled queries from `cards.jsonl` and `queries.jsonl`."""
+"""Reads a catalogue and its labelled queries from a folder."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import msgspec
 
+from agent_reach.errors import ReachError, Reason, did_you_mean, shorten
+from router_svc.quality.card_files import CARDS, QUERIES, read_cards
 from router_svc.ranking import Document, parameter_text
+from router_svc.service import MAX_INTENT_CHARACTERS
+from router_svc.shelves import document_of
 
 _Text = Annotated[str, msgspec.Meta(min_length=1)]
 _Row = TypeVar("_Row")
 
 
-class BadDataset(ValueError):
-    """The message names the file, the line and the cure."""
+class BadDataset(ReachError):
+    """The message names the cure, and the file and line if one is at fault."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(Reason.INVALID_REQUEST, message)
 
 
 class _Card(msgspec.Struct):
@@ -28,7 +34,7 @@ class _Card(msgspec.Struct):
 
 
 class Query(msgspec.Struct, frozen=True):
-    intent: _Text
+    intent: str
     expect: tuple[str, ...]  # any of these is right; empty when no card fits
 
 
@@ -44,9 +50,53 @@ _SHAPES: dict[type, str] = {
 }
 
 
-def read_dataset(folder: Path) -> Dataset:
+def read_dataset(folder: Path, *, env: str = "") -> Dataset:
+    """`queries.jsonl`, with `cards.jsonl` or else the folder's card files."""
+    if not (folder / QUERIES).exists():
+        raise BadDataset(
+            f"There is no {folder / QUERIES}. "
+            f"Name a folder that holds {QUERIES}, and {CARDS} or card files."
+        )
+    queries = read_queries(folder / QUERIES)
+    listed = (folder / CARDS).exists()
+    documents = _listed_cards(folder / CARDS) if listed else _written_cards(folder, env)
+    check_expected(queries, documents, CARDS if listed else str(folder))
+    return Dataset(tuple(documents.values()), tuple(query for _, query in queries))
+
+
+def read_queries(file: Path) -> list[tuple[str, Query]]:
+    """Each with its `file:line`."""
+    queries = list(_rows(file, Query))
+    for place, query in queries:
+        if not 0 < len(query.intent.strip()) <= MAX_INTENT_CHARACTERS:
+            raise BadDataset(f"{place}: an intent has 1 to {MAX_INTENT_CHARACTERS:,} characters.")
+    return queries
+
+
+def check_expected(
+    queries: Sequence[tuple[str, Query]], names: Collection[str], catalogue: str
+) -> None:
+    for place, query in queries:
+        for name in query.expect:
+            if name not in names:
+                cure = did_you_mean(name, names) or " Add it, or expect [] for no card."
+                raise BadDataset(
+                    f"{place}: {catalogue} has no card named {shorten(name, 80)!r}.{cure}"
+                )
+
+
+def _written_cards(folder: Path, env: str) -> dict[str, Document]:
+    cards = [each.card for each in read_cards([folder], env=env)]
+    if len(envs := sorted({card.spec.env for card in cards})) > 1:
+        raise BadDataset(f"{folder} has cards for {' and '.join(envs)}. Choose one with --env.")
+    # Of several versions, the newest is scored.
+    cards.sort(key=lambda card: (card.name, card.version))
+    return {card.name: document_of(card) for card in cards}
+
+
+def _listed_cards(file: Path) -> dict[str, Document]:
     documents: dict[str, Document] = {}
-    for place, card in _rows(folder / "cards.jsonl", _Card):
+    for place, card in _rows(file, _Card):
         if card.name in documents:
             raise BadDataset(f"{place}: a second card is named {card.name!r}. Rename or remove it.")
         documents[card.name] = Document(
@@ -57,15 +107,7 @@ def read_dataset(folder: Path) -> Dataset:
             card.examples,
             card.not_for,
         )
-    queries = []
-    for place, query in _rows(folder / "queries.jsonl", Query):
-        for name in query.expect:
-            if name not in documents:
-                near = get_close_matches(name, documents, n=1)
-                cure = f"Did you mean {near[0]!r}?" if near else "Add it, or expect [] for no card."
-                raise BadDataset(f"{place}: cards.jsonl has no card named {name!r}. {cure}")
-        queries.append(query)
-    return Dataset(tuple(documents.values()), tuple(queries))
+    return documents
 
 
 def _rows(file: Path, kind: type[_Row]) -> Iterator[tuple[str, _Row]]:
@@ -73,9 +115,7 @@ def _rows(file: Path, kind: type[_Row]) -> Iterator[tuple[str, _Row]]:
     try:
         text = file.read_text(encoding="utf-8-sig")
     except OSError as error:
-        raise BadDataset(
-            f"{file}: {error.strerror}. Name a folder that holds cards.jsonl and queries.jsonl."
-        ) from error
+        raise BadDataset(f"Cannot read {file}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise BadDataset(f"{file}:{line}: this is not UTF-8. Save the file as UTF-8.") from error

@@ -4,18 +4,19 @@ import math
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from router_svc.embedding import Embedder, VectorStore
-from router_svc.quality.dataset import BadDataset, Query, read_dataset
-from router_svc.ranking import Indexer, Ranking, Verdict
+from router_svc.quality.dataset import BadDataset, Dataset, Query, read_dataset
+from router_svc.ranking import DEFAULT_THRESHOLD, Indexer, Ranking, Verdict
 
-__all__ = ["BadDataset", "Confusion", "Report", "evaluate"]
+__all__ = ["BadDataset", "Confusion", "Report", "evaluate", "score"]
 
 _DEPTH = 5
 _CONFUSIONS = 10
+_PROGRESS_EVERY = 500
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Report:
 
     cards: int
     queries: int
+    router: str  # semantic or keyword
+    threshold: float
     top1: float | None
     recall_at_5: float | None
     ndcg_at_5: float | None
@@ -71,17 +74,32 @@ class _Answer:
 
 def evaluate(folder: Path, embedders: Sequence[Embedder], store: VectorStore) -> Report:
     """Blocking. Raises BadDataset, before any embedding, if the folder's files are at fault."""
-    dataset = read_dataset(folder)
+    return score(read_dataset(folder), embedders, store)
+
+
+def score(
+    dataset: Dataset,
+    embedders: Sequence[Embedder],
+    store: VectorStore,
+    *,
+    threshold: float | None = None,
+    progress: Callable[[str], None] = lambda _: None,
+) -> Report:
+    progress(f"Indexing {len(dataset.documents):,} cards")
     index = Indexer(embedders, store).build(dataset.documents)
-    answers = []
+    answers: list[_Answer] = []
     for query in dataset.queries:
+        if len(answers) % _PROGRESS_EVERY == 0:
+            progress(f"Routing query {len(answers) + 1:,} of {len(dataset.queries):,}")
         start = time.perf_counter()
-        ranking = index.search(query.intent, limit=_DEPTH)
+        ranking = index.search(query.intent, limit=_DEPTH, threshold=threshold)
         answers.append(_Answer(query, ranking, time.perf_counter() - start))
     in_scope = [answer for answer in answers if answer.query.expect]
     return Report(
         cards=len(dataset.documents),
         queries=len(answers),
+        router="semantic" if index.semantic else "keyword",
+        threshold=DEFAULT_THRESHOLD if threshold is None else threshold,
         top1=_mean([answer.first in answer.query.expect for answer in in_scope]),
         recall_at_5=_mean([answer.recall for answer in in_scope]),
         ndcg_at_5=_mean([answer.ndcg for answer in in_scope]),

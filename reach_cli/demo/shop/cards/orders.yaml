@@ -34,8 +34,8 @@ effect: write # never sent again once it may have been applied
 input_schema:
   type: object
   properties:
-    order_id: {type: string}
-    amount: {type: number, exclusiveMinimum: 0}
+    order_id: {type: string, description: Such as SO-1001.}
+    amount: {type: number, exclusiveMinimum: 0, description: In yuan.}
   required: [order_id, amount]
   additionalProperties: false
 entrypoints:
@@ -53,7 +53,7 @@ effect: destructive # parked until another principal approves it
 input_schema:
   type: object
   properties:
-    order_id: {type: string}
+    order_id: {type: string, description: Such as SO-1001.}
   required: [order_id]
   additionalProperties: false
 entrypoints:

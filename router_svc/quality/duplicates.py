@@ -1,0 +1,79 @@
+"""Finds cards that say nearly the same, so that the router cannot choose between them."""
+
+import zlib
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from agent_reach.resources import Capability
+from router_svc.embedding import Embedder, VectorStore
+from router_svc.ranking import Document
+from router_svc.ranking.document import split_name
+from router_svc.ranking.reader import Floats, Reader, unit
+from router_svc.ranking.terms import terms
+
+_ALIKE, _ALIKE_IN_WORDS = 0.8, 0.85
+_WORD_SHARE = 0.3
+_WORD_BUCKETS = 512
+_BLOCK = 512
+# More than a card can declare as alternatives.
+_NEIGHBOURS = 24
+# Embeddings barely tell these apart, though each names another job.
+_ACTIONS = (
+    "get read fetch retrieve show query lookup find search check",
+    "list",
+    "create add insert register",
+    "update edit modify change set patch",
+    "delete remove erase cancel revoke",
+    "start enable activate open on resume lock subscribe approve accept",
+    "stop disable deactivate close off pause unlock unsubscribe deny reject",
+    "upload import send push encode encrypt increase buy",
+    "download export receive pull decode decrypt decrease sell",
+)
+_ACTION_OF = {verb: action for action, verbs in enumerate(_ACTIONS) for verb in verbs.split()}
+
+
+def near_duplicates(
+    cards: Sequence[Capability], embedders: Sequence[Embedder], store: VectorStore
+) -> Iterator[tuple[int, int]]:
+    """Positions of a card and the earlier one most like it; the cards are of one environment."""
+    if len(cards) < 2:
+        return
+    vectors = _word_vectors(cards)
+    if embedders:
+        meanings = _meaning_vectors(cards, embedders[0], store)
+        vectors = np.hstack([vectors * _WORD_SHARE**0.5, meanings * (1 - _WORD_SHARE) ** 0.5])
+    alike = _ALIKE if embedders else _ALIKE_IN_WORDS
+    actions = [{_ACTION_OF.get(w) for w in split_name(c.name).split()} - {None} for c in cards]
+    for start in range(0, len(cards), _BLOCK):
+        block = vectors[start : start + _BLOCK] @ vectors[: start + _BLOCK].T
+        for later, row in enumerate(block, start):
+            near = np.flatnonzero(row[:later] >= alike)
+            for earlier in near[np.argsort(-row[near], kind="stable")[:_NEIGHBOURS]].tolist():
+                one, other = actions[later], actions[earlier]
+                if not (one and other and one != other) and _rivals(cards[later], cards[earlier]):
+                    yield later, earlier
+                    break
+
+
+def _rivals(one: Capability, other: Capability) -> bool:
+    return one.effect is other.effect and not any(
+        second.name in (first.name, first.successor, *first.alternatives)
+        for first, second in ((one, other), (other, one))
+    )
+
+
+def _word_vectors(cards: Sequence[Capability]) -> Floats:
+    """Hashed, so that one product of matrices compares every pair."""
+    vectors = np.zeros((len(cards), _WORD_BUCKETS), np.float32)
+    for vector, card in zip(vectors, cards, strict=True):
+        for stem in {stem for stem, _ in terms(card.description)}:
+            code = zlib.crc32(stem.encode())
+            vector[code % _WORD_BUCKETS] += 1 if code >> 31 else -1
+    return unit(vectors)
+
+
+def _meaning_vectors(cards: Sequence[Capability], embedder: Embedder, store: VectorStore) -> Floats:
+    documents = [Document(card.name, card.description, card.display_name) for card in cards]
+    readings = Reader(embedder, store, english_only=False).cards(documents)
+    return unit(np.array([reading.centroid for reading in readings], np.float32))
