@@ -181,7 +181,9 @@ class Stack:
         self.admin_key = self._key(self.settings.admin_key, "admin.key")
         await install_first_keys(store, self.admin_key, service_key)
         gate = await self._start_mirror(Mirror(StoreFeed(store)))
-        rpc = RegistryRpc(gate, RegistryService(store, gate.mirror))
+        registry = RegistryService(store, gate.mirror)
+        self._spawn(registry.run())
+        rpc = RegistryRpc(gate, registry)
         server.add("registry", rpc, registry_pb2_grpc.add_RegistryServiceServicer_to_server)
         return gate
 

@@ -60,7 +60,8 @@ class Plan:
     def write(self, key: Key, before: Stored | None, after: Stored) -> Change:
         if before and (before.spec, before.dynamic) == (after.spec, after.dynamic):
             return self.note(key, "unchanged")
-        self.writes[key] = after
+        is_card = key.kind == Kind.CAPABILITY
+        self.writes[key] = versions.following(before, after) if before and is_card else after
         change = self.note(key, "updated" if before else "created")
         if before:
             change.differences.extend(differences(before.fields(), after.fields()))
@@ -167,6 +168,8 @@ def plan_rollback(view: View, catalog: Catalog, caller: Caller, key: Key, wanted
     if not draft.card and (faults := _faults(catalog, caller, draft)):
         raise invalid(faults)
     plan, current = Plan(), view.stored(key)
+    if draft.card:
+        plan.writes |= versions.keeping_default(view, catalog, key)
     plan.write(key, current, versions.rolled_back(current, wanted))
     return plan
 

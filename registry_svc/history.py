@@ -10,6 +10,7 @@ from registry_svc import layout
 from registry_svc.differences import differences
 from registry_svc.lookup import present
 from registry_svc.store import Store, reported
+from registry_svc.versions import substance
 
 
 async def versions_of(store: Store, key: Key) -> list[Stored]:
@@ -41,9 +42,13 @@ def describe(key: Key, versions: Sequence[Stored]) -> pb.HistoryResponse:
 
 def pick(key: Key, versions: Sequence[Stored], change: int) -> Stored:
     """That change; for zero, the last version that differs from the current one."""
-    for stored in reversed(versions):
-        wanted = stored.change == change if change else stored.spec != versions[-1].spec
-        if wanted and not stored.deleted:
-            return stored
+    written = [each for each in reversed(versions) if not each.deleted]
+    if change:
+        found = [each for each in written if each.change == change]
+    else:
+        found = [each for each in written if substance(each) != substance(versions[-1])]
+        found += [each for each in written if each.spec != versions[-1].spec]
+    if found:
+        return found[0]
     which = f"no change {change} that wrote it" if change else "no earlier version"
     raise ReachError(Reason.NOT_FOUND, f"{key.name} has {which}. See `reach history`.")

@@ -1,15 +1,18 @@
 """Records that live only while someone renews them: instances, members and verdicts."""
 
+import asyncio
 import re
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from agent_reach.errors import ReachError, Reason, Violation
 from agent_reach.resources import Effect
 from agent_reach.resources.parsing import invalid
 from agent_reach.v1 import registry_pb2 as pb
 from reach_core.access.caller import Caller
+from reach_core.access.identity import caller_of
 from reach_core.catalog.health import Verdict
 from reach_core.catalog.mirror import Mirror
 from reach_core.catalog.model import Catalog
@@ -22,6 +25,8 @@ from registry_svc.store import Store, Writes, reported
 from registry_svc.view import View
 
 DEFAULT_TTL, SHORTEST_TTL, LONGEST_TTL = 15, 2, 300
+
+_POLICE_INTERVAL = 0.5
 
 _is_id = re.compile(r"[A-Za-z0-9_.-]{1,64}").fullmatch
 
@@ -37,6 +42,7 @@ class Holding:
 class Leases:
     def __init__(self, store: Store, mirror: Mirror) -> None:
         self._mirror = mirror
+        self._granted: dict[int, tuple[Holding, Caller, Sequence[Draft]]] = {}
         self._store = store
 
     async def register(
@@ -59,7 +65,26 @@ class Leases:
         with reported():
             # A lease from before an outage loses its keys to this one, and then expires empty.
             lease = await self._store.etcd.grant(ttl)
-        return Holding(lease, ttl, await self._write(records.items(), lease), list(records))
+        holding = Holding(lease, ttl, await self._write(records.items(), lease), list(records))
+        self._granted[lease] = holding, caller, drafts
+        return holding
+
+    async def police(self) -> None:
+        """A broken stream leaves a lease alone, but one whose holder loses its rights ends."""
+        while True:
+            await asyncio.sleep(_POLICE_INTERVAL)
+            for lease, (holding, caller, drafts) in list(self._granted.items()):
+                if self._store.view.leases.get(holding.instances[0]) != lease:
+                    del self._granted[lease]
+                    continue
+                try:
+                    now = caller_of(self._mirror.catalog, caller.origin, time.time())
+                    if now.spec is not caller.spec:
+                        _check_rights(now := replace(now, peer=caller.peer), drafts)
+                        self._granted[lease] = holding, now, drafts
+                except ReachError:
+                    with suppress(ReachError):  # tried again in the next round
+                        await self.withdraw(holding)
 
     async def join(self, member: pb.Member) -> Holding:
         if not _is_id(member.id):
@@ -138,6 +163,10 @@ def _check(caller: Caller, instance: str, drafts: Sequence[Draft], ttl: int) -> 
         raise ReachError(Reason.INVALID_REQUEST, f"ttl is {SHORTEST_TTL} to {LONGEST_TTL} seconds.")
     if not drafts:
         raise ReachError(Reason.INVALID_REQUEST, "A registration needs at least one card.")
+    _check_rights(caller, drafts)
+
+
+def _check_rights(caller: Caller, drafts: Sequence[Draft]) -> None:
     for draft in drafts:
         card = draft.card
         assert card is not None
@@ -164,21 +193,18 @@ def _lasting_cards(view: View, catalog: Catalog, drafts: Sequence[Draft]) -> Wri
     for position, draft in enumerate(drafts):
         before, card = view.stored(draft.key), draft.card
         assert card is not None
-        if before and not before.dynamic:
+        listing = catalog.scope(draft.key.workspace, draft.key.env).listings.get(card.name)
+        if listing and not all(entry.dynamic for entry in listing.majors.values()):
             faults = [
                 Violation("/name", "an operator applied a card of this name; delete that first")
             ]
         elif card.spec.successor or not card.spec.enabled:
             faults = [Violation("/enabled", "only an operator sets `enabled` and `successor`")]
         else:
-            faults = (
-                []
-                if before and card.contract == before.withheld
-                else versions.breakage(before, card)
-            )
+            faults = versions.breakage(before, card, registering=True)
         if faults:
             named = [Violation(each.path, f"{card.name}: {each.message}") for each in faults]
             raise invalid(at_position(position, named))
-        if lasting := versions.registered(before, card):
+        if lasting := versions.registered(before, card, listing):
             writes |= versions.keeping_default(view, catalog, draft.key) | {draft.key: lasting}
     return writes

@@ -12,7 +12,7 @@ from reach_core.access.rpcs import require_role
 from reach_core.catalog.card import load_card
 from reach_core.catalog.model import Catalog
 from reach_core.catalog.records import NONE, Key, Kind, Stored, reference
-from registry_svc.apply import MANAGERS, SHARED_KINDS, require_platform
+from registry_svc.apply import MANAGERS, SHARED_KINDS, require_manager, require_platform
 from registry_svc.view import View
 
 _WORKSPACE_WIDE = {Kind.PRINCIPAL, Kind.API_KEY, Kind.WORKSPACE, Kind.ISSUER}
@@ -27,6 +27,8 @@ def managed_kind(caller: Caller, name: str) -> Kind:
         )
     require_role(caller, MANAGERS[kind], f"Managing a {kind}")
     require_platform(caller, kind)
+    if kind in _WORKSPACE_WIDE:
+        require_manager(caller, _key(caller, NONE, kind, ""))
     return kind
 
 
@@ -44,7 +46,7 @@ def find_keys(
     """The resource, or every major version of a card with the default first. Raises NOT_FOUND."""
     if kind is Kind.CAPABILITY:
         scope = choose_scope(catalog, caller, env)
-        entry = find_entry(scope, caller, name)
+        entry = scope.find(name) or find_entry(scope, caller, name)
         others = () if "@" in name else scope.listings[entry.name].majors
         return [
             Key(scope.workspace, scope.env, kind, reference(entry.name, major))

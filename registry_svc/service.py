@@ -4,7 +4,6 @@ import asyncio
 import math
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import suppress
 from functools import partial
 
 from agent_reach.durations import set_seconds, to_seconds
@@ -48,6 +47,9 @@ class RegistryService:
         self._mirror = mirror
         self._leases = Leases(store, mirror)
 
+    async def run(self) -> None:
+        await self._leases.police()
+
     async def apply(self, caller: Caller, request: pb.ApplyRequest) -> pb.ApplyResponse:
         require(caller, "Apply")
         documents = [
@@ -64,8 +66,10 @@ class RegistryService:
 
     async def get(self, caller: Caller, request: pb.GetRequest) -> pb.GetResponse:
         require(caller, "Get")
-        key = self._find(await self._catalog(), caller, request)[0]
-        return pb.GetResponse(resource=lookup.present(key, self._store.view.stored(key)))
+        keys = self._find(await self._catalog(), caller, request)
+        resource = lookup.present(keys[0], self._store.view.stored(keys[0]))
+        majors = [key.name for key in keys if key.kind == Kind.CAPABILITY]
+        return pb.GetResponse(resource=resource, majors=majors)
 
     async def list(self, caller: Caller, request: pb.ListRequest) -> pb.ListResponse:
         require(caller, "List")
@@ -170,26 +174,19 @@ class RegistryService:
     ) -> AsyncIterator[pb.RegisterResponse]:
         require(caller, "Register")
         holding = None
-        try:
-            async for request in requests:
-                if holding is None:
-                    holding = await self._acquire(caller, request)
-                elif request.withdraw:
-                    yield pb.RegisterResponse(revision=await self._leases.withdraw(holding))
-                    return
-                elif request.WhichOneof("step"):
-                    raise ReachError(Reason.INVALID_REQUEST, "A stream holds one registration.")
-                else:
-                    await self._leases.renew(holding)
-                response = pb.RegisterResponse(revision=holding.revision)
-                set_seconds(response.heartbeat, holding.ttl / 3)
-                yield response
-        finally:
-            # A broken stream leaves the lease alone, but a revoked key takes its cards with it.
-            key = caller.origin.key_id
-            if holding and key and key not in self._mirror.catalog.api_keys:
-                with suppress(ReachError):
-                    await asyncio.shield(self._leases.withdraw(holding))
+        async for request in requests:
+            if holding is None:
+                holding = await self._acquire(caller, request)
+            elif request.withdraw:
+                yield pb.RegisterResponse(revision=await self._leases.withdraw(holding))
+                return
+            elif request.WhichOneof("step"):
+                raise ReachError(Reason.INVALID_REQUEST, "A stream holds one registration.")
+            else:
+                await self._leases.renew(holding)
+            response = pb.RegisterResponse(revision=holding.revision)
+            set_seconds(response.heartbeat, holding.ttl / 3)
+            yield response
 
     def watch(self, caller: Caller, request: pb.WatchRequest) -> AsyncIterator[pb.WatchResponse]:
         require(caller, "Watch")

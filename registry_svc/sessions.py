@@ -1,13 +1,14 @@
 """Opening a session. Free of I/O: the token is the only record of it."""
 
 import secrets
+from itertools import permutations
 
 from agent_reach import jsontext
 from agent_reach.durations import to_seconds
 from agent_reach.errors import ReachError, Reason, shorten
-from agent_reach.resources import Role
 from agent_reach.v1 import registry_pb2 as pb
 from reach_core.access.caller import Caller
+from reach_core.access.identity import trust_fault
 from reach_core.access.sessions import MAX_TOKEN_CHARACTERS, Session, TemporaryGrant, seal
 from reach_core.catalog.model import Catalog
 from reach_core.patterns import Patterns
@@ -19,7 +20,10 @@ _MAX_GRANTS = 32
 def open_session(
     catalog: Catalog, caller: Caller, request: pb.OpenSessionRequest, now: float
 ) -> pb.OpenSessionResponse:
-    _check_trust(caller, request)
+    if caller.session or request.agent == caller.principal:
+        raise _denied("An agent cannot open a session for itself, or from within one.")
+    if fault := trust_fault(caller, request.agent, ()):
+        raise _denied(fault)
     agent = catalog.principals.get((caller.workspace, request.agent))
     if agent is None:
         raise ReachError(Reason.NOT_FOUND, f"There is no Principal {shorten(request.agent, 60)!r}.")
@@ -51,6 +55,11 @@ def open_session(
         )
         for grant in request.grants
     )
+    if fault := trust_fault(caller, request.agent, grants):
+        raise _denied(fault)
+    for one, other in permutations(grants, 2):
+        if shared := [name for name in one.capabilities if name in Patterns(other.capabilities)]:
+            raise _bad(f"Two grants cover {shared[0]}. Give it one.")
     origin = caller.origin
     session = Session(
         secrets.token_hex(8),
@@ -72,23 +81,6 @@ def open_session(
     response = pb.OpenSessionResponse(token=token, id=session.id)
     response.expires_at.FromMilliseconds(round(session.expires * 1000))
     return response
-
-
-def _check_trust(caller: Caller, request: pb.OpenSessionRequest) -> None:
-    if caller.session or request.agent == caller.principal:
-        raise _denied("An agent cannot open a session for itself, or from within one.")
-    if Role.ADMIN in caller.roles:
-        return
-    trust = caller.spec.sessions
-    if trust is None or request.agent not in Patterns(trust.agents):
-        raise _denied(f"{caller.principal!r} needs that agent in its `sessions.agents`.")
-    lendable = Patterns(trust.grants)
-    for grant in request.grants:
-        # A `*` in what is asked for is matched as text, so only a wider pattern covers it.
-        if not all(name in lendable and not set(name) & set("?[") for name in grant.capabilities):
-            raise _denied(f"{caller.principal!r} can grant only what its `sessions.grants` covers.")
-        if not all(scope in caller.scopes and "*" not in scope for scope in grant.scopes):
-            raise _denied(f"{caller.principal!r} can grant only the `scopes` that it holds.")
 
 
 def _denied(message: str) -> ReachError:

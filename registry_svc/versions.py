@@ -3,26 +3,40 @@
 from collections.abc import Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from agent_reach.errors import Violation
+from agent_reach.resources.parsing import invalid
 from reach_core.catalog.card import OPERATOR_FIELDS, Card, contract_of
-from reach_core.catalog.model import Catalog
+from reach_core.catalog.model import Catalog, Listing
 from reach_core.catalog.records import Key, Kind, Release, Stored, spec_of
 from registry_svc.compatibility import breaking_changes
 from registry_svc.view import View
 
+_REMEMBERED_INTERFACES = 20
 
-def breakage(before: Stored | None, card: Card) -> list[Violation]:
+
+def breakage(before: Stored | None, card: Card, *, registering: bool = False) -> list[Violation]:
     """What would break the callers of this major version."""
-    if before is None:
+    if before is None or card.is_withheld(before.withheld):
         return []
     old, new = before.fields(), card.spec.document()
-    # Going back to an earlier version is allowed if going forward from it was.
-    if card.version < tuple(map(int, old.get("version", "1.0.0").split("."))):
-        old, new = new, old
+    if card.version < _version(old):
+        # Going back to what was served before is a rollback. A provider's older instance may
+        # never have been recorded, so for it, going forward from there must have been allowed.
+        if _interface(new) in before.interfaces:
+            return []
+        old, new = (new, old) if registering else (old, new)
     needed = f"this breaks callers, so it needs version {card.spec.major + 1}.0.0"
     return [
         Violation(each.path, f"{each.message}; {needed}") for each in breaking_changes(old, new)
     ]
+
+
+def following(before: Stored, after: Stored) -> Stored:
+    """`after`, remembering what callers could rely on before it."""
+    known = dict.fromkeys([*before.interfaces, _interface(before.fields())])
+    return replace(after, interfaces=tuple(known)[-_REMEMBERED_INTERFACES:])
 
 
 def release_key(key: Key) -> Key:
@@ -38,15 +52,18 @@ def keeping_default(view: View, catalog: Catalog, key: Key) -> dict[Key, Stored]
     return {release: Stored(spec_of(Release(listing.default.major)))}
 
 
-def registered(before: Stored | None, card: Card) -> Stored | None:
+def registered(before: Stored | None, card: Card, listing: Listing | None) -> Stored | None:
     """The lasting record of a card that a provider registers; None if it stays as it is."""
     if before is None:
-        return Stored(spec_of(card.spec.document()), dynamic=True)
+        # A new major version is no way round an operator's switch.
+        serving = listing.default.card if listing else None
+        inherited = _operator_part(serving.spec.document()) if serving else {}
+        return Stored(spec_of(card.spec.document() | inherited), dynamic=True)
     fields = before.fields()
-    if card.contract in (contract_of(fields), before.withheld):
+    if card.contract == contract_of(fields) or card.is_withheld(before.withheld):
         return None
     document = card.spec.document() | _operator_part(fields)
-    return Stored(spec_of(document), dynamic=True, withheld=before.withheld)
+    return following(before, Stored(spec_of(document), dynamic=True))
 
 
 def switched(before: Stored, card: Card) -> Stored | None:
@@ -59,11 +76,37 @@ def switched(before: Stored, card: Card) -> Stored | None:
 
 
 def rolled_back(current: Stored | None, wanted: Stored) -> Stored:
-    if current is None or not current.dynamic:
-        return Stored(wanted.spec, dynamic=wanted.dynamic and current is None)
-    leaving = contract_of(current.fields())
-    withheld = current.withheld if leaving == contract_of(wanted.fields()) else leaving
-    return Stored(wanted.spec, dynamic=True, withheld=withheld)
+    if current is None:
+        return Stored(wanted.spec, dynamic=wanted.dynamic)
+    now, then = current.fields(), wanted.fields()
+    if now.get("effect") != then.get("effect"):
+        raise invalid(
+            [Violation("/effect", f"it was {then.get('effect')} then; apply a new major")]
+        )
+    if substance(current) == substance(wanted):
+        return replace(current, spec=wanted.spec)
+    # Disabling a bad version and then rolling it back must not switch anything on.
+    restored = {k: v for k, v in then.items() if k not in OPERATOR_FIELDS} | _operator_part(now)
+    withheld = ""
+    if current.dynamic:
+        bumped = _version(now) != _version(then)
+        withheld = now.get("version", "1.0.0") if bumped else contract_of(now)
+    return Stored(spec_of(restored), dynamic=current.dynamic, withheld=withheld)
+
+
+def substance(stored: Stored) -> Any:
+    """A document, apart from an operator's switches."""
+    return stored.fields() | dict.fromkeys(OPERATOR_FIELDS) if not stored.deleted else None
+
+
+def _version(fields: Mapping[str, Any]) -> tuple[int, ...]:
+    return tuple(map(int, fields.get("version", "1.0.0").split(".")))
+
+
+def _interface(fields: Mapping[str, Any]) -> str:
+    return contract_of(
+        {name: fields.get(name) for name in ("effect", "input_schema", "output_schema")}
+    )
 
 
 def _operator_part(fields: Mapping[str, Any]) -> dict[str, Any]:

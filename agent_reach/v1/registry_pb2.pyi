@@ -221,16 +221,22 @@ class GetResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     RESOURCE_FIELD_NUMBER: _builtins.int
+    MAJORS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def resource(self) -> Global___StoredResource: ...
+    @_builtins.property
+    def majors(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For a card that was named without a major version: `name@major` of each, the default first."""
+
     def __init__(
         self,
         *,
         resource: Global___StoredResource | None = ...,
+        majors: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["resource", b"resource"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["resource", b"resource"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["majors", b"majors", "resource", b"resource"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

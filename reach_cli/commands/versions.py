@@ -5,6 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from agent_reach.connection import finish
+from agent_reach.v1.registry_pb2 import GetRequest, GetResponse
 from reach_cli.changes import report_changes
 from reach_cli.kinds import KindArgument, NameArgument, kind_and_name
 from reach_cli.options import Env, Json
@@ -13,7 +14,9 @@ from reach_cli.remote import connected
 
 app = typer.Typer()
 
-Card = Annotated[str, typer.Argument(metavar="NAME", help="Or NAME@MAJOR.")]
+Card = Annotated[
+    str, typer.Argument(metavar="NAME", help="Every major version, or NAME@MAJOR for one.")
+]
 
 
 def _change(flag: str, meaning: str) -> Any:
@@ -115,5 +118,6 @@ def retire(
 
 def _switch(name: str, env: str, as_json: bool, **fields: object) -> None:
     with connected() as client:
-        card = finish(client.get(name, env=env))
-        report_changes(finish(client.apply([card | fields])), as_json)
+        found = finish(client.connection.call(GetRequest(name=name, env=env), GetResponse))
+        cards = [finish(client.get(major, env=env)) | fields for major in found.majors]
+        report_changes(finish(client.apply(cards)), as_json)

@@ -129,7 +129,7 @@ class Caller:
 
     def may_read_answers(self, name: str) -> bool:
         """Overseeing others' calls is no grant to read what they got."""
-        return all(name in names for names in self.grants.values())
+        return self.scopes.everything and all(name in names for names in self.grants.values())
 
     def provides(self, card: "Card") -> bool:
         registers = Role.PROVIDER in self.roles or Role.ADMIN in self.roles

@@ -208,7 +208,7 @@ def _with_confirmed(caller: Caller, card: Card, given: dict[str, Any]) -> dict[s
     confirmed = confirmed_for(caller, card)
     if changed := [
         name
-        for name, value in confirmed.items()
+        for name, value in caller.session.arguments.items()
         if as_text(given.get(name, value)) != as_text(value)
     ]:
         message = "is confirmed by the session, and cannot be changed; leave it out"

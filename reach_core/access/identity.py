@@ -1,11 +1,14 @@
 """From how a caller came in to what it is granted now. Free of I/O."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from agent_reach.errors import ReachError, Reason, shorten
+from agent_reach.resources import Role
 from reach_core.access.caller import Caller, Lent, Origin
-from reach_core.access.sessions import Session, unseal
+from reach_core.access.sessions import Session, TemporaryGrant, unseal
 from reach_core.catalog.model import Catalog
 from reach_core.catalog.records import DEFAULT_WORKSPACE
 from reach_core.patterns import Patterns
@@ -17,7 +20,7 @@ def caller_of(catalog: Catalog, origin: Origin, now: float, *, parked: bool = Fa
     A `parked` call outlives the expiry of its session, but not that of the session's grants.
     """
     principal = catalog.principals.get((origin.workspace, origin.principal))
-    revoked = origin.key_id and origin.key_id not in catalog.api_keys
+    revoked = not _stands(catalog, origin.key_id, now)
     untrusted = origin.issuer and (origin.workspace, origin.issuer) not in catalog.issuers
     if principal is None or revoked or untrusted:
         raise ReachError(
@@ -35,12 +38,39 @@ def caller_of(catalog: Catalog, origin: Origin, now: float, *, parked: bool = Fa
         return _compose(principal, origin, "", ())
     session = unseal(origin.session_token, catalog.session_key)
     workspace, opener, key_id = session.opener
-    if (workspace, opener) not in catalog.principals or (key_id and key_id not in catalog.api_keys):
-        raise ReachError(Reason.UNAUTHENTICATED, "The key that opened this session was revoked.")
+    trusted = catalog.principals.get((workspace, opener))
+    if not (trusted and _stands(catalog, key_id, now)) or trust_fault(
+        trusted, session.agent, session.grants
+    ):
+        raise ReachError(
+            Reason.UNAUTHENTICATED, "The key or the right that opened this session was revoked."
+        )
     if now >= session.expires and not parked:
         raise ReachError(Reason.UNAUTHENTICATED, "The session has expired. Ask for a new one.")
     live = tuple(position for position, grant in enumerate(session.grants) if now < grant.expires)
     return _compose(principal, origin, catalog.session_key, live)
+
+
+def trust_fault(application: Caller, agent: str, grants: Sequence[TemporaryGrant]) -> str:
+    """Why an application may not open such a session, or nothing."""
+    if Role.ADMIN in application.roles:
+        return ""
+    trust, name = application.spec.sessions, application.principal
+    if trust is None or not any(fnmatchcase(agent, each) for each in trust.agents):
+        return f"{name!r} needs that agent in its `sessions.agents`."
+    for grant in grants:
+        for asked in grant.capabilities:
+            # A `*` in what is asked for is matched as text, so only a wider pattern covers it.
+            if set(asked) & set("?[") or not any(fnmatchcase(asked, each) for each in trust.grants):
+                return f"{name!r} can grant only what its `sessions.grants` covers."
+        if not all(scope in application.scopes and "*" not in scope for scope in grant.scopes):
+            return f"{name!r} can grant only the `scopes` that it holds."
+    return ""
+
+
+def _stands(catalog: Catalog, key_id: str, now: float) -> bool:
+    known = catalog.api_keys.get(key_id)
+    return not key_id or (known is not None and not 0 < known[1].expires <= now)
 
 
 # Also keeps a caller the same object while nothing changes, which is how streams notice a change.

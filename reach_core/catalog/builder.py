@@ -170,7 +170,9 @@ def _instances(major: _Major, lasting: Card) -> dict[str, Card]:
     and then under the restored card.
     """
     instances = dict(sorted(major.instances.items()))
-    served = {name: card for name, card in instances.items() if card.contract != major.withheld}
+    served = {
+        name: card for name, card in instances.items() if not card.is_withheld(major.withheld)
+    }
     for name, card in instances.items() if not served else ():
         with suppress(ReachError):  # its addresses need arguments that the restored card lacks
             addresses = {"entrypoints": card.spec.entrypoints}

@@ -194,6 +194,9 @@ class Card:
         """Like `revision`, but the same for all instances, which differ in their addresses."""
         return contract_of(self.spec.document())
 
+    def is_withheld(self, withheld: str) -> bool:
+        return bool(withheld) and withheld in (self.spec.version, self.contract)
+
     def _check_probe_arguments(self, arguments: dict[str, Any], faults: list[Violation]) -> None:
         try:
             prepared, _ = self.inputs.prepare(arguments)

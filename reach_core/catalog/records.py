@@ -55,8 +55,10 @@ class Stored(msgspec.Struct, frozen=True, omit_defaults=True):
     at: float = 0.0
     change: int = 0
     dynamic: bool = False
-    # The contract of a provider's card that an operator rolled back from.
+    # What an operator rolled a provider's card back from: its version, or else its contract.
     withheld: str = ""
+    # Digests of the schemas and effects that this card has had.
+    interfaces: tuple[str, ...] = ()
 
     def fields(self) -> Any:
         return msgspec.json.decode(self.spec)

@@ -240,3 +240,18 @@ async def test_end_users_share_no_key_or_cache_and_a_parked_call_keeps_its_own(
     assert (approved.state, approved.end_user) == ("OK", "ann")
     with pytest.raises(ReachError, match="no write or parked call"):
         await bot.wait(first.call_id, session=bob)
+
+
+async def test_cards_and_sessions_fall_with_the_right_behind_them(admin, app, client_for, provider):
+    bot = await client_for("bot", "*", roles=["agent", "provider"])
+    token = await app.open_session("bot", arguments={"order": "A1"})
+    async with Provider(card("mine", provider.url), api_key=bot.key, ttl=300):
+        assert await reason(bot, "mine", {"order": "B2"}, session=token) == "INVALID_ARGUMENTS"
+        await admin.apply([principal("bot", roles=["agent", "provider"]), principal("app")])
+
+        async def withdrawn():
+            return not (await admin.preflight("mine")).allowed
+
+        await eventually(withdrawn)
+    with pytest.raises(ReachError, match="revoked"):
+        await bot.call("mine", session=token)

@@ -3,7 +3,7 @@
 import pytest
 
 from agent_reach import Provider, ReachError
-from tests.support.cards import card
+from tests.support.cards import card, schema
 
 
 async def served_by(client, name="stock"):
@@ -107,3 +107,32 @@ async def test_a_provider_that_registers_again_undoes_neither_a_switch_nor_a_rol
     assert (len(provider.received), len(replica.received)) == (4, 3)
     async with Provider({**bad, "version": "1.1.1"}):
         assert await served_by(admin) == "1.1.1"
+
+
+async def test_a_switch_covers_every_major_and_outlasts_a_rollback(command, admin, provider):
+    for version in ("1.0.0", "1.1.0"):
+        async with Provider(card("stock", provider.url, version=version)):
+            pass
+    await command("disable", "stock")
+    await admin.rollback("stock")
+    async with Provider([card("stock", provider.url, version=v) for v in ("1.1.0", "2.0.0")]):
+        assert [await served_by(admin, name) for name in ("stock", "stock@2")] == ["DISABLED"] * 2
+        await command("enable", "stock")
+        assert [await served_by(admin, name) for name in ("stock", "stock@2")] == ["1.0.0", "2.0.0"]
+    await admin.apply([card("ours", provider.url)])
+    with pytest.raises(ReachError, match="an operator applied"):
+        async with Provider(card("ours", provider.url, version="2.0.0")):
+            pass
+
+
+async def test_a_lower_version_passes_the_gate_only_if_it_was_served_before(admin, provider):
+    def stock(version, *names):
+        rules = schema(**dict.fromkeys(names, "string"))
+        return [card("stock", provider.url, version=version, input_schema=rules)]
+
+    await admin.apply(stock("1.1.0", "x"))
+    await admin.apply(stock("1.2.0", "x", "y"))
+    with pytest.raises(ReachError, match="breaks callers"):
+        await admin.apply(stock("1.0.0", "y"))
+    await admin.apply(stock("1.1.0", "x"))
+    assert await served_by(admin) == "1.1.0"
