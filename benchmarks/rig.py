@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -35,6 +35,7 @@ class Rig:
     # The server under test has this core. All else shares another with the harness.
     server_core: int
     cleanup: ExitStack
+    _processes: dict[int, subprocess.Popen[bytes]] = field(default_factory=dict)
 
     def start(
         self,
@@ -60,12 +61,16 @@ class Rig:
                 process_group=0,
             )
         self.cleanup.callback(_stop, process)
+        self._processes[process.pid] = process
         deadline = time.monotonic() + _START_SECONDS
         while not ready():
             if process.poll() is not None or time.monotonic() > deadline:
                 raise BenchmarkError(f"{name} did not start:\n{log.read_text()[-2000:]}")
             time.sleep(0.05)
         return process.pid
+
+    def stop(self, pid: int) -> None:
+        _stop(self._processes.pop(pid))
 
 
 @contextmanager

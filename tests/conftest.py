@@ -9,7 +9,13 @@ pytest_plugins = [
     "tests.support.provider",
 ]
 
-_KEPT = {"REACH_CHAOS_SEED", "REACH_CHAOS_WRITES", "REACH_CORPUS", "REACH_NO_SKIPS"}
+_KEPT = {
+    "REACH_CHAOS_SEED",
+    "REACH_CHAOS_WRITES",
+    "REACH_CORPUS",
+    "REACH_EXTRA_PACKAGES",
+    "REACH_NO_SKIPS",
+}
 
 
 @pytest.fixture(autouse=True)

@@ -6,6 +6,10 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+MAX_TOKENS = 128
+# Truncation follows tokenising, so a huge text is cut first.
+MAX_CHARACTERS = 16 * MAX_TOKENS
+
 
 class ModelUnavailable(Exception):
     """A model cannot be fetched or read. The message names the cause and the cure."""

@@ -4,11 +4,13 @@ import hashlib
 import shutil
 import sys
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from agent_reach.home import cache_folder
 from router_svc.embedding.embedder import Embedder, ModelUnavailable
+from router_svc.embedding.library import LibraryEmbedder
 
 # Part of every cache path and embedder name: raise it when conversion changes the vectors.
 _FORMAT = "int8-v1"
@@ -19,10 +21,11 @@ _FILES = (
     "tokenizer.json",
     "model.safetensors",
 )
-_SUPPORTED = (
-    "Choose a BERT or XLM-R sentence-transformers model with safetensors weights, "
-    "by hub name or folder, or 'default'."
-)
+_LIBRARY_PREFIX = "sentence-transformers:"
+
+
+class _NotForOnnx(Exception):
+    """The checkpoint is not of a shape that the ONNX graph can be assembled from."""
 
 
 @dataclass(frozen=True)
@@ -58,13 +61,14 @@ class _HubModel:
 @dataclass(frozen=True)
 class _FolderModel:
     folder: Path
+    revision: None = None
 
     @property
     def label(self) -> str:
         return str(self.folder)
 
     def cache_key(self) -> str:
-        _require_files(self.folder, self.label)
+        _require_files(self.folder)
         stats = [(self.folder / file).stat() for file in _FILES]
         return f"{self.folder}{[(stat.st_size, stat.st_mtime_ns) for stat in stats]}"
 
@@ -72,7 +76,7 @@ class _FolderModel:
         return self.folder
 
 
-_DEFAULT = (
+DEFAULT_MODELS = (
     _HubModel(
         "ibm-granite/granite-embedding-107m-multilingual",
         "d6cffd338414d6a1c1f5decfad5fec62eebc90d5",
@@ -84,17 +88,52 @@ _DEFAULT = (
 def load_embedders(model: str = "default", *, progress: bool = False) -> list[Embedder]:
     """Load "default" (a multilingual model, then an English one), a hub name or a folder.
 
-    Blocking. Only the first load of a hub model uses the network. Raises ModelUnavailable.
+    A model runs on ONNX Runtime if it can, and otherwise on the sentence-transformers library,
+    which the prefix "sentence-transformers:" also asks for. Blocking. Raises ModelUnavailable.
     """
+    sources = _sources(model.removeprefix(_LIBRARY_PREFIX))
+    if model.startswith(_LIBRARY_PREFIX):
+        return [_load_library(source, "is set to run on that library.") for source in sources]
+    return [_load(source, progress) for source in sources]
+
+
+def _sources(model: str) -> Sequence[_HubModel | _FolderModel]:
     if model == "default":
-        return [_load(source, progress) for source in _DEFAULT]
+        return DEFAULT_MODELS
     folder = Path(model).expanduser()
-    if folder.is_dir() or model.startswith(("/", ".", "~")):
-        return [_load(_FolderModel(folder.resolve()), progress)]
-    return [_load(_HubModel(model), progress)]
+    if folder.is_dir():
+        return [_FolderModel(folder.resolve())]
+    if model.startswith(("/", ".", "~")):
+        raise ModelUnavailable(
+            f"There is no folder {folder}. Name one that holds a sentence-transformers model."
+        )
+    return [_HubModel(model)]
 
 
 def _load(source: _HubModel | _FolderModel, progress: bool) -> Embedder:
+    try:
+        return _load_onnx(source, progress)
+    except _NotForOnnx as cause:
+        return _load_library(source, f"cannot be used on ONNX Runtime: {_summary(cause)}")
+
+
+def _load_library(source: _HubModel | _FolderModel, why: str) -> Embedder:
+    try:
+        return LibraryEmbedder(source.label, source.revision)
+    except Exception as error:  # the library passes on the errors of all that it builds on
+        if isinstance(error, ModuleNotFoundError) and error.name == "sentence_transformers":
+            raise ModelUnavailable(
+                f"The sentence-transformers extra is not installed, and the model {source.label} "
+                f"{why} Run `uv sync --extra sentence-transformers` or `pip install "
+                "'.[sentence-transformers]'` in Reach's folder, or choose the model 'default'."
+            ) from error
+        raise ModelUnavailable(
+            f"sentence-transformers cannot load the model {source.label}: {_summary(error)} "
+            "Check its name or its files, or choose the model 'default'."
+        ) from error
+
+
+def _load_onnx(source: _HubModel | _FolderModel, progress: bool) -> Embedder:
     from router_svc.embedding.runtime import OnnxEmbedder
 
     cache = cache_folder()
@@ -126,7 +165,7 @@ def _convert(checkpoint: Path, label: str, folder: Path) -> None:
 
     from router_svc.embedding.graph import assemble
 
-    _require_files(checkpoint, label)
+    _require_files(checkpoint)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".converting-") as scratch:
         staged = Path(scratch, "model")
@@ -134,9 +173,7 @@ def _convert(checkpoint: Path, label: str, folder: Path) -> None:
         try:
             assemble(checkpoint, staged / "model.onnx")
         except (ValueError, SafetensorError) as error:
-            raise ModelUnavailable(
-                f"The model {label} cannot be used: {_summary(error)} {_SUPPORTED}"
-            ) from error
+            raise _NotForOnnx(error) from error
         shutil.copyfile(checkpoint / "tokenizer.json", staged / "tokenizer.json")
         name = f"{Path(label).name}@{_FORMAT}-{_digest(checkpoint)}"
         (staged / "name").write_text(name, encoding="utf-8")
@@ -147,9 +184,9 @@ def _convert(checkpoint: Path, label: str, folder: Path) -> None:
                 raise
 
 
-def _require_files(checkpoint: Path, label: str) -> None:
+def _require_files(checkpoint: Path) -> None:
     if missing := [file for file in _FILES if not (checkpoint / file).is_file()]:
-        raise ModelUnavailable(f"The model {label} has no {', '.join(missing)}. {_SUPPORTED}")
+        raise _NotForOnnx(f"it has no {', '.join(missing)}")
 
 
 def _digest(checkpoint: Path) -> str:

@@ -8,9 +8,7 @@ import onnxruntime  # type: ignore[import-untyped]
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
-MAX_TOKENS = 128
-# Truncation follows tokenising, so a huge text is cut first.
-MAX_CHARACTERS = 16 * MAX_TOKENS
+from router_svc.embedding.embedder import MAX_CHARACTERS, MAX_TOKENS
 
 
 class OnnxEmbedder:
@@ -23,8 +21,9 @@ class OnnxEmbedder:
         options.intra_op_num_threads = 1
         options.inter_op_num_threads = 1
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        # On x86 without VNNI, products with signed 8-bit weights would saturate.
-        options.add_session_config_entry("session.x64quantprecision", "1")
+        # On x86 without VNNI, products with signed 8-bit weights would saturate. With it, the
+        # precaution gives the same vectors in half as much time again.
+        options.add_session_config_entry("session.x64quantprecision", "0" if _has_vnni() else "1")
         self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
         self._width: int = self._session.get_outputs()[0].shape[-1]
 
@@ -35,3 +34,11 @@ class OnnxEmbedder:
             ids = np.array([self._tokenizer.encode(text[:MAX_CHARACTERS]).ids], np.int64)
             vectors[row] = self._session.run(None, {"ids": ids})[0]
         return vectors
+
+
+def _has_vnni() -> bool:
+    try:
+        flags = Path("/proc/cpuinfo").read_bytes().split()
+    except OSError:
+        return False
+    return b"avx512_vnni" in flags or b"avx_vnni" in flags

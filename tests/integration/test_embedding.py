@@ -223,15 +223,22 @@ def test_processes_that_convert_at_once_leave_one_whole_model(checkpoint, tmp_pa
         ("1_Pooling/config.json", '{"pooling_mode_max_tokens": true}', "max_tokens"),
     ],
 )
-def test_a_model_that_cannot_run_says_why(checkpoint, file, content, cause):
+def test_a_model_that_cannot_run_says_why(checkpoint, monkeypatch, file, content, cause):
+    monkeypatch.setitem(sys.modules, "sentence_transformers", None)
     (checkpoint / file).write_text(content)
-    with pytest.raises(ModelUnavailable, match=f"{cause}.*Choose a BERT or XLM-R"):
+    with pytest.raises(ModelUnavailable, match=f"{cause}.*--extra sentence-transformers"):
         load_embedders(str(checkpoint))
+
+
+def test_asking_for_the_library_without_the_extra_says_how_to_install_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "sentence_transformers", None)
+    with pytest.raises(ModelUnavailable, match=r"not installed.*--extra sentence-transformers"):
+        load_embedders("sentence-transformers:default")
 
 
 def test_a_missing_folder_says_what_it_should_hold(checkpoint):
     shutil.rmtree(checkpoint)
-    with pytest.raises(ModelUnavailable, match=r"has no config\.json"):
+    with pytest.raises(ModelUnavailable, match=r"no folder .* holds a sentence-transformers model"):
         load_embedders(str(checkpoint))
 
 
