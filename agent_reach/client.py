@@ -11,8 +11,9 @@ from agent_reach.connection import Connection, finish
 from agent_reach.durations import set_seconds
 from agent_reach.errors import ReachError, Reason, did_you_mean
 from agent_reach.management import Management
-from agent_reach.results import CallRecord, Found, Outcome, Preflight, Result, plain_health
+from agent_reach.results import CallRecord, Failure, Found, Outcome, Preflight, Result, plain_health
 from agent_reach.tls import Tls
+from agent_reach.tools import Tools, messages, parse_format, read_calls, report, unpack
 from agent_reach.v1 import call_pb2, executor_pb2, prober_pb2, router_pb2
 
 P = ParamSpec("P")
@@ -21,6 +22,7 @@ T = TypeVar("T")
 # Longer than any card's deadline, so that the executor's own verdict arrives first.
 _LONGEST_CALL = 610.0
 _LONG_POLL = 10.0
+_LARGEST_BATCH = 100
 
 
 class CallOptions(TypedDict, total=False):
@@ -155,6 +157,61 @@ class AsyncClient(Management):
         )
         return [Result.from_proto(each) for each in response.results]
 
+    async def tools(
+        self,
+        intent: str = "",
+        *,
+        format: str = "openai",  # noqa: A002
+        env: str = "",
+        limit: int = 0,
+        session: str = "",
+    ) -> Tools:
+        """Tool definitions to pass to a model: the best 8 to 15 for an intent, or else all.
+
+        `format` is openai, openai-responses, anthropic, gemini or mcp.
+        """
+        form = parse_format(format)
+        request = router_pb2.ListToolsRequest(intent=intent, format=form, env=env, limit=limit)
+        found: list[router_pb2.Tool] = []
+        while True:
+            page = await self.connection.call(
+                request, router_pb2.ListToolsResponse, session=session
+            )
+            found += page.tools
+            request.page_token = page.next_page_token
+            if not page.next_page_token:
+                return Tools(found, form, env=page.env, session=session, message=page.message)
+
+    async def run_tools(
+        self, tools: Tools, reply: Any, *, turn: str = "", timeout: float | None = None
+    ) -> list[Any]:
+        """Run the tool calls in a model's reply, and return the messages that answer them.
+
+        `turn` is an id of yours that is unique to this reply; with it, running the reply again
+        replays its writes. The calls' own ids are no keys: some servers say `call_0` every time.
+        """
+        if not isinstance(tools, Tools):
+            raise TypeError("Pass the list that `tools()` returned, then the model's reply.")
+        asked = read_calls(reply)
+        reports: dict[int, dict[str, Any]] = {}
+        ready: list[tuple[int, BatchedCall]] = []
+        for position, each in enumerate(asked):
+            try:
+                tool = tools.named(each.name)
+                arguments, key = unpack(tool, each.arguments)
+            except ReachError as error:
+                reports[position] = report("", Result(Outcome.FAILED, error=Failure.of(error)))
+            else:
+                key = f"{turn}#{position}" if turn else key
+                options = CallOptions(env=tools.env, idempotency_key=key)
+                ready.append((position, (tool.capability, arguments, options)))
+        for start in range(0, len(ready), _LARGEST_BATCH):
+            part = dict(ready[start : start + _LARGEST_BATCH])
+            results = await self.batch(part.values(), timeout=timeout, session=tools.session)
+            for (position, call), result in zip(part.items(), results, strict=True):
+                reports[position] = report(call[0], result)
+        return messages(tools.format, [(each, reports[at]) for at, each in enumerate(asked)])
+
     async def preflight(
         self,
         name: str | None,
@@ -285,6 +342,8 @@ class Client:
     find = _sync(AsyncClient.find)
     call = _sync(AsyncClient.call)
     batch = _sync(AsyncClient.batch)
+    tools = _sync(AsyncClient.tools)
+    run_tools = _sync(AsyncClient.run_tools)
     preflight = _sync(AsyncClient.preflight)
     wait = _sync(AsyncClient.wait)
     calls = _sync(AsyncClient.calls)

@@ -17,6 +17,12 @@ class RouterRpc(Servicer):
         return await self._service.route(caller, request)
 
     @unary
+    async def ListTools(
+        self, caller: Caller, request: pb.ListToolsRequest, _: Context
+    ) -> pb.ListToolsResponse:
+        return await self._service.list_tools(caller, request)
+
+    @unary
     async def AwaitIndex(
         self, caller: Caller, request: pb.AwaitIndexRequest, _: Context
     ) -> pb.AwaitIndexResponse:

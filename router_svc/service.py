@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from agent_reach.errors import ReachError, Reason
+from agent_reach.tools import Format, parse_format
 from agent_reach.v1 import router_pb2 as pb
 from reach_core.access.caller import Caller
 from reach_core.access.decision import Facts, choose_scope
@@ -17,6 +18,7 @@ from router_svc.masks import Masks
 from router_svc.ranking import Index, Ranking, Verdict
 from router_svc.settings import RouterSettings
 from router_svc.shelves import Shelves
+from router_svc.tools import Toolbox
 
 MAX_INTENT_CHARACTERS = 4000
 DEFAULT_LIMIT, MAX_LIMIT = 5, 50
@@ -30,6 +32,7 @@ class RouterService:
         # Searching takes milliseconds, which calls in the same process must not wait for.
         self._searching = ThreadPoolExecutor(2, thread_name_prefix="search")
         self._masks = Masks()
+        self._toolbox = Toolbox()
 
     async def run(self) -> None:
         try:
@@ -50,6 +53,23 @@ class RouterService:
         response = planner.answer(ranking)
         response.router = "semantic" if semantic else "keyword"
         return response
+
+    async def list_tools(
+        self, caller: Caller, request: pb.ListToolsRequest
+    ) -> pb.ListToolsResponse:
+        require(caller, "ListTools")
+        form = parse_format(request.format or Format.OPENAI)
+        catalog = self._mirror.catalog
+        scope = choose_scope(catalog, caller, request.env)
+        # In a thread, because a first listing converts up to a thousand schemas.
+        if not request.intent:
+            return await asyncio.to_thread(
+                self._toolbox.page, scope, caller, form, request.page_size, request.page_token
+            )
+        limit = min(max(request.limit, 0), MAX_LIMIT)
+        ranking, _ = await self._rank(caller, scope, request.intent, MAX_LIMIT)
+        planner = Planner(catalog, scope, caller, Facts(self._mirror.silence()))
+        return await asyncio.to_thread(self._toolbox.best, planner, ranking, form, limit)
 
     async def await_index(
         self, caller: Caller, request: pb.AwaitIndexRequest

@@ -40,6 +40,11 @@ class RouterServiceStub:
                 request_serializer=agent__reach_dot_v1_dot_router__pb2.RouteRequest.SerializeToString,
                 response_deserializer=agent__reach_dot_v1_dot_router__pb2.RouteResponse.FromString,
                 _registered_method=True)
+        self.ListTools = channel.unary_unary(
+                '/agent_reach.v1.RouterService/ListTools',
+                request_serializer=agent__reach_dot_v1_dot_router__pb2.ListToolsRequest.SerializeToString,
+                response_deserializer=agent__reach_dot_v1_dot_router__pb2.ListToolsResponse.FromString,
+                _registered_method=True)
         self.AwaitIndex = channel.unary_unary(
                 '/agent_reach.v1.RouterService/AwaitIndex',
                 request_serializer=agent__reach_dot_v1_dot_router__pb2.AwaitIndexRequest.SerializeToString,
@@ -53,6 +58,13 @@ class RouterServiceServicer:
 
     def Route(self, request, context):
         """Ranks the capabilities that the caller may use. It never calls one.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListTools(self, request, context):
+        """Returns the caller's capabilities as tool definitions for a model: all, or the best for a task.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -72,6 +84,11 @@ def add_RouterServiceServicer_to_server(servicer, server):
                     servicer.Route,
                     request_deserializer=agent__reach_dot_v1_dot_router__pb2.RouteRequest.FromString,
                     response_serializer=agent__reach_dot_v1_dot_router__pb2.RouteResponse.SerializeToString,
+            ),
+            'ListTools': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListTools,
+                    request_deserializer=agent__reach_dot_v1_dot_router__pb2.ListToolsRequest.FromString,
+                    response_serializer=agent__reach_dot_v1_dot_router__pb2.ListToolsResponse.SerializeToString,
             ),
             'AwaitIndex': grpc.unary_unary_rpc_method_handler(
                     servicer.AwaitIndex,
@@ -107,6 +124,33 @@ class RouterService:
             '/agent_reach.v1.RouterService/Route',
             agent__reach_dot_v1_dot_router__pb2.RouteRequest.SerializeToString,
             agent__reach_dot_v1_dot_router__pb2.RouteResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListTools(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/agent_reach.v1.RouterService/ListTools',
+            agent__reach_dot_v1_dot_router__pb2.ListToolsRequest.SerializeToString,
+            agent__reach_dot_v1_dot_router__pb2.ListToolsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -35,6 +35,8 @@ class RouterServiceStub:
     def __new__(cls, channel: _aio.Channel) -> RouterServiceAsyncStub: ...
     Route: _grpc.UnaryUnaryMultiCallable[_router_pb2.RouteRequest, _router_pb2.RouteResponse]
     """Ranks the capabilities that the caller may use. It never calls one."""
+    ListTools: _grpc.UnaryUnaryMultiCallable[_router_pb2.ListToolsRequest, _router_pb2.ListToolsResponse]
+    """Returns the caller's capabilities as tool definitions for a model: all, or the best for a task."""
     AwaitIndex: _grpc.UnaryUnaryMultiCallable[_router_pb2.AwaitIndexRequest, _router_pb2.AwaitIndexResponse]
     """Returns once the index holds a revision, or after 5 s with what it holds by then."""
 
@@ -45,6 +47,8 @@ class RouterServiceAsyncStub(RouterServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Route: _aio.UnaryUnaryMultiCallable[_router_pb2.RouteRequest, _router_pb2.RouteResponse]  # type: ignore[assignment]
     """Ranks the capabilities that the caller may use. It never calls one."""
+    ListTools: _aio.UnaryUnaryMultiCallable[_router_pb2.ListToolsRequest, _router_pb2.ListToolsResponse]  # type: ignore[assignment]
+    """Returns the caller's capabilities as tool definitions for a model: all, or the best for a task."""
     AwaitIndex: _aio.UnaryUnaryMultiCallable[_router_pb2.AwaitIndexRequest, _router_pb2.AwaitIndexResponse]  # type: ignore[assignment]
     """Returns once the index holds a revision, or after 5 s with what it holds by then."""
 
@@ -58,6 +62,14 @@ class RouterServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_router_pb2.RouteResponse, _abc.Awaitable[_router_pb2.RouteResponse]]:
         """Ranks the capabilities that the caller may use. It never calls one."""
+
+    @_abc_1.abstractmethod
+    def ListTools(
+        self,
+        request: _router_pb2.ListToolsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_router_pb2.ListToolsResponse, _abc.Awaitable[_router_pb2.ListToolsResponse]]:
+        """Returns the caller's capabilities as tool definitions for a model: all, or the best for a task."""
 
     @_abc_1.abstractmethod
     def AwaitIndex(

@@ -32,6 +32,7 @@ RPC_ROLES: dict[str, frozenset[Role]] = {
     "ReportHealth": SERVICES,
     # Router
     "Route": AGENTS,
+    "ListTools": AGENTS,
     "AwaitIndex": ANYONE,
     # Executor
     "Invoke": AGENTS,

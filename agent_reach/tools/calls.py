@@ -1,0 +1,99 @@
+"""From a model's reply to calls."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from agent_reach import jsontext
+from agent_reach.errors import ReachError, Reason, did_you_mean, shorten
+from agent_reach.tools.definitions import Format
+from agent_reach.v1 import router_pb2
+
+
+class Tools(list[Any]):
+    """The value of a vendor's `tools` argument. It also remembers what `run_tools` needs."""
+
+    def __init__(
+        self,
+        offered: Iterable[router_pb2.Tool],
+        form: Format,
+        *,
+        env: str = "",
+        session: str = "",
+        message: str = "",
+    ) -> None:
+        self.offered = {tool.name: tool for tool in offered}
+        self.format, self.env, self.session = form, env, session
+        # Why these tools may not serve the intent; empty if one fits and is usable.
+        self.message = message
+        definitions = [jsontext.decode(tool.definition) for tool in self.offered.values()]
+        if form is Format.GEMINI and definitions:
+            definitions = [{"functionDeclarations": definitions}]
+        super().__init__(definitions)
+
+    def named(self, name: str) -> router_pb2.Tool:
+        if tool := self.offered.get(name):
+            return tool
+        hint = did_you_mean(name, self.offered) if len(self.offered) <= 300 else ""
+        raise ReachError(Reason.NOT_FOUND, f"There is no tool {shorten(name, 80)!r}.{hint}")
+
+
+class ToolCall(NamedTuple):
+    id: str
+    name: str
+    arguments: Any  # as the model gave them: an object or JSON text
+
+
+def unpack(tool: router_pb2.Tool, given: Any) -> tuple[dict[str, Any], str]:
+    """The capability's arguments and the idempotency key, if any. Raises INVALID_ARGUMENTS."""
+    try:
+        if isinstance(given, Mapping):
+            given = jsontext.encode_given(dict(given))
+        if isinstance(given, str):
+            given = jsontext.decode(given) if given.strip() else None
+    except ValueError as error:
+        message = f"The arguments are not valid JSON: {error}. Nothing was sent."
+        raise ReachError(Reason.INVALID_ARGUMENTS, message) from None
+    if not isinstance(given, dict | None):
+        raise ReachError(Reason.INVALID_ARGUMENTS, "The arguments must be one JSON object.")
+    arguments: dict[str, Any] = given or {}
+    key = arguments.pop(tool.key_argument, None) if tool.key_argument else None
+    if not isinstance(key, str | None):
+        raise ReachError(Reason.INVALID_ARGUMENTS, f"{tool.key_argument} must be a string.")
+    return {tool.renamed.get(name) or name: each for name, each in arguments.items()}, key or ""
+
+
+def read_calls(reply: Any) -> list[ToolCall]:
+    """The calls in any vendor's response, message, list of parts or single call."""
+    if isinstance(reply, str | bytes):
+        raise TypeError("Pass the model's response or message, not its text.")
+    return list(_calls_in(reply))
+
+
+def _calls_in(node: Any) -> Iterator[ToolCall]:
+    if node is None or isinstance(node, str):
+        return
+    if isinstance(node, list | tuple):
+        for each in node:
+            yield from _calls_in(each)
+    elif alternatives := _field(node, "choices", "candidates"):
+        yield from _calls_in(alternatives[0])  # the others are other answers, not more calls
+    elif function := _field(node, "function"):
+        yield _call(_field(node, "id"), function)
+    elif (kind := _field(node, "type")) in ("function_call", "tool_use"):
+        yield _call(_field(node, "call_id", "id"), node)
+    elif kind is None and _field(node, "name") and not _field(node, "role"):
+        yield _call(_field(node, "id"), node)  # Gemini's and MCP's calls carry no type
+    elif kind in (None, "message"):  # any other kind is text, or a tool that the vendor runs
+        holders = ("tool_calls", "function_call", "functionCall", "message", "output", "parts")
+        yield from _calls_in(_field(node, *holders, "content"))
+
+
+def _call(call_id: Any, node: Any) -> ToolCall:
+    arguments = _field(node, "arguments", "input", "args")
+    return ToolCall(str(call_id or ""), str(_field(node, "name") or ""), arguments)
+
+
+def _field(node: Any, *names: str) -> Any:
+    """The first of these that a dict or an SDK's object has."""
+    found = (node.get(n) if isinstance(node, Mapping) else getattr(node, n, None) for n in names)
+    return next((each for each in found if each is not None), None)

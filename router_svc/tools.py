@@ -1,0 +1,86 @@
+"""Which tools a caller is given. Free of I/O."""
+
+from collections.abc import Hashable
+from itertools import chain, islice
+from weakref import WeakKeyDictionary
+
+from agent_reach.resources import Idempotency
+from agent_reach.tools import Format, Offer, define
+from agent_reach.v1 import router_pb2 as pb
+from reach_core.access.caller import Caller
+from reach_core.access.decision import confirmed_for
+from reach_core.catalog.card import Card
+from reach_core.catalog.model import Scope
+from reach_core.serving.paging import page
+from router_svc.candidates import Planner
+from router_svc.ranking import Ranking
+
+# A clear match needs few others beside it; a doubtful one gets more.
+FEWEST_TOOLS, MOST_TOOLS = 8, 15
+# Formats times sets of confirmed arguments, which sessions choose.
+_MAX_VARIANTS = 16
+
+
+class Toolbox:
+    def __init__(self) -> None:
+        self._defined: WeakKeyDictionary[Card, dict[Hashable, pb.Tool]] = WeakKeyDictionary()
+
+    def page(
+        self, scope: Scope, caller: Caller, form: Format, size: int, token: str
+    ) -> pb.ListToolsResponse:
+        """Neither health nor policies hide a tool here, so a client may keep the list."""
+        cards = {name: card for name in scope.listings if (card := _offered(scope, caller, name))}
+        tools, token = page(cards, size, token, lambda card: self._tool(card, caller, form))
+        return pb.ListToolsResponse(tools=tools, next_page_token=token, env=scope.env)
+
+    def best(
+        self, planner: Planner, ranking: Ranking, form: Format, limit: int
+    ) -> pb.ListToolsResponse:
+        scope, caller = planner.scope, planner.caller
+        routed = planner.answer(ranking)
+        ranked = [each.name for each in routed.candidates]
+        if ranked and not routed.candidates[0].usable:
+            ranked[:0] = routed.candidates[0].alternatives
+        # Keywords rank only cards that share a word with the intent; the others fill the list.
+        usable = (
+            card
+            for name in dict.fromkeys(chain(ranked, sorted(scope.listings)))
+            if (card := _offered(scope, caller, name))
+            and (candidate := planner.candidate(name))
+            and candidate.usable
+        )
+        count = limit or (FEWEST_TOOLS if routed.match else MOST_TOOLS)
+        return pb.ListToolsResponse(
+            tools=[self._tool(card, caller, form) for card in islice(usable, count)],
+            env=scope.env,
+            message="" if routed.fit == pb.FIT_SHORTLIST else routed.message,
+        )
+
+    def _tool(self, card: Card, caller: Caller, form: Format) -> pb.Tool:
+        confirmed = frozenset(confirmed_for(caller, card))
+        variants = self._defined.setdefault(card, {})
+        if (tool := variants.get((form, confirmed))) is None:
+            if len(variants) >= _MAX_VARIANTS:
+                variants.clear()
+            tool = variants[form, confirmed] = define(_offer(card, confirmed), form)
+        return tool
+
+
+def _offered(scope: Scope, caller: Caller, name: str) -> Card | None:
+    entry = scope.find(name, caller)
+    return entry.card_for(caller) if entry and entry.enabled else None
+
+
+def _offer(card: Card, confirmed: frozenset[str]) -> Offer:
+    spec = card.spec
+    return Offer(
+        spec.name,
+        spec.description,
+        str(spec.effect),
+        spec.input_schema,
+        title=spec.display_name,
+        required=card.required,
+        confirmed=confirmed,
+        idempotent={each.idempotency for each in spec.entrypoints} == {Idempotency.NATURAL},
+        require_key=spec.require_key,
+    )
