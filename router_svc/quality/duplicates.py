@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from router_svc.ranking.document import split_name
 from router_svc.ranking.reader import Floats, Reader, unit
 from router_svc.ranking.terms import terms
 
-_ALIKE, _ALIKE_IN_WORDS = 0.8, 0.85
+_ALIKE, _ALIKE_IN_WORDS = 0.75, 0.85
 _WORD_SHARE = 0.3
 _WORD_BUCKETS = 512
 _BLOCK = 512
@@ -33,6 +34,28 @@ _ACTIONS = (
 _ACTION_OF = {verb: action for action, verbs in enumerate(_ACTIONS) for verb in verbs.split()}
 
 
+@dataclass(frozen=True, slots=True)
+class _Job:
+    """What a card's name says that it does, and to what."""
+
+    actions: set[int]
+    subjects: set[str]  # the other words of its name that its description repeats
+    words: set[str]
+
+    @classmethod
+    def of(cls, card: Capability) -> "_Job":
+        named = {stem for stem, word in terms(card.name) if word not in _ACTION_OF}
+        described = {stem for stem, _ in terms(card.description)}
+        actions = {_ACTION_OF[w] for w in split_name(card.name).split() if w in _ACTION_OF}
+        return cls(actions, named & described, named | described)
+
+    def differs(self, other: "_Job") -> bool:
+        """Get and delete differ, and so do email and SMS, however alike the rest is."""
+        if self.actions and other.actions and self.actions != other.actions:
+            return True
+        return bool(self.subjects - other.words and other.subjects - self.words)
+
+
 def near_duplicates(
     cards: Sequence[Capability], embedders: Sequence[Embedder], store: VectorStore
 ) -> Iterator[tuple[int, int]]:
@@ -44,14 +67,13 @@ def near_duplicates(
         meanings = _meaning_vectors(cards, embedders[0], store)
         vectors = np.hstack([vectors * _WORD_SHARE**0.5, meanings * (1 - _WORD_SHARE) ** 0.5])
     alike = _ALIKE if embedders else _ALIKE_IN_WORDS
-    actions = [{_ACTION_OF.get(w) for w in split_name(c.name).split()} - {None} for c in cards]
+    jobs = [_Job.of(card) for card in cards]
     for start in range(0, len(cards), _BLOCK):
         block = vectors[start : start + _BLOCK] @ vectors[: start + _BLOCK].T
         for later, row in enumerate(block, start):
             near = np.flatnonzero(row[:later] >= alike)
             for earlier in near[np.argsort(-row[near], kind="stable")[:_NEIGHBOURS]].tolist():
-                one, other = actions[later], actions[earlier]
-                if not (one and other and one != other) and _rivals(cards[later], cards[earlier]):
+                if _rivals(cards[later], cards[earlier]) and not jobs[later].differs(jobs[earlier]):
                     yield later, earlier
                     break
 

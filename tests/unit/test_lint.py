@@ -67,6 +67,11 @@ def test_only_undeclared_rivals_are_duplicates(other, flagged):
         assert [each.rule for each in lint(*pair)] == ["near-duplicate"] * flagged
 
 
+def test_one_template_for_two_subjects_is_no_duplicate():
+    text = "Send a short {} notice about a late delivery to one customer, in their own language."
+    assert lint(*(described(f"{way}.send", text.format(way)) for way in ("email", "sms"))) == []
+
+
 def test_many_copies_give_one_finding_each_and_not_one_for_each_pair():
     found = lint(*(described(f"stock.n{number}") for number in range(600)))
     assert [each.card for each in found] == list(range(1, 600))
