@@ -4,6 +4,7 @@
 For each line of intent it answers with the seconds that routing took, and the routes.
 """
 
+import gc
 import json
 import socketserver
 import sys
@@ -29,6 +30,8 @@ def serve(routes: Path, vectors: Path, port: int) -> None:
     index = LocalIndex()
     index.add(np.load(vectors).tolist(), given["names"], given["utterances"])
     router = IndexedRouter(encoder, index=index)
+    # Otherwise full collections, of half a second each, would make its p95.
+    gc.freeze()
 
     class Handler(socketserver.StreamRequestHandler):
         def handle(self):

@@ -3,9 +3,12 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 
-_WORD_BREAK = re.compile(r"[_.\-/\s]+|(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+_SEPARATORS = re.compile(r"[_.\-/\s]+")
+# The capital comes before the lookbehinds, which lets the search skip every other character.
+_HUMP = re.compile(r"[A-Z](?:(?<=[a-z0-9].)|(?<=[A-Z].)(?=[a-z]))")
 _NESTED = ("items", "prefixItems", "anyOf", "oneOf", "allOf", "additionalProperties")
 # A huge schema would drown the card's own words and slow every build.
 _MAX_PHRASES = 200
@@ -13,7 +16,7 @@ _MAX_CHOICES = 20
 _MAX_DEPTH = 8
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Document:
     name: str
     description: str
@@ -22,7 +25,7 @@ class Document:
     examples: tuple[str, ...] = ()
     not_for: tuple[str, ...] = ()
 
-    @property
+    @cached_property
     def summary(self) -> str:
         title = ", ".join(filter(None, [split_name(self.name), self.display_name]))
         return f"{title}: {self.description}"
@@ -34,7 +37,12 @@ class Document:
 
 def split_name(name: str) -> str:
     """`inventory.getStock` becomes `inventory get stock`."""
-    return _WORD_BREAK.sub(" ", name).strip().lower()
+    return _SEPARATORS.sub(" ", split_camel_case(name)).strip()
+
+
+def split_camel_case(text: str) -> str:
+    """`getHTTPStatus` becomes `get http status`."""
+    return _HUMP.sub(r" \g<0>", text).lower()
 
 
 def parameter_text(schema: object) -> str:

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
 from router_svc.embedding import Embedder, VectorStore
 from router_svc.ranking.document import Document
@@ -11,6 +12,10 @@ from router_svc.ranking.index import Index
 from router_svc.ranking.keywords import Bag, KeywordIndex
 from router_svc.ranking.reader import Reader, Reading
 from router_svc.ranking.space import Space
+
+# At a start, the same cards are indexed by keyword and then by meaning. They are read only once.
+_bags: WeakKeyDictionary[Document, Bag] = WeakKeyDictionary()
+_bags_lock = threading.Lock()
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,8 +63,18 @@ class Indexer:
         by_model = [reader.cards(documents) for reader in self._readers]
         return {
             document: _Prepared(
-                Bag.of(" ".join([document.details, *document.examples])),
+                _bag(document),
                 tuple(readings[position] for readings in by_model),
             )
             for position, document in enumerate(documents)
         }
+
+
+def _bag(document: Document) -> Bag:
+    with _bags_lock:
+        bag = _bags.get(document)
+    if bag is None:
+        bag = Bag.of(" ".join([document.details, *document.examples]))
+        with _bags_lock:
+            _bags[document] = bag
+    return bag

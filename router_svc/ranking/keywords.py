@@ -25,7 +25,7 @@ class Bag:
 
     @classmethod
     def of(cls, text: str) -> "Bag":
-        counts = Counter(hash(term) for term, _ in terms(text))
+        counts = Counter([hash(term) for term, _ in terms(text)])
         return cls(
             np.fromiter(counts, np.int64), np.fromiter(counts.values(), np.float32), counts.total()
         )

@@ -1,8 +1,9 @@
 """One model's view of texts, before any catalogue is taken into account."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
+from itertools import accumulate, islice, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,8 @@ Floats = NDArray[np.float32]
 
 # Bounds the cost of comparing an intent with one card. Keyword search still reads them all.
 _MAX_EXAMPLES = 30
+# Enough to spread numpy's cost per call, and few enough to stay in the processor's cache.
+_CARDS_AT_ONCE = 64
 
 
 def unit(vectors: Floats) -> Floats:
@@ -40,6 +43,9 @@ class Passages:
             tuple(vector for part in parts for vector in part.vectors),
             tuple(chinese for part in parts for chinese in part.chinese),
         )
+
+
+_NO_PASSAGES = Passages((), ())
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,14 +88,18 @@ class Reader:
     def cards(self, documents: Sequence[Document]) -> list[Reading]:
         fits = self._embed([self._texts(document) for document in documents])
         not_for = self._embed([d.not_for[:_MAX_EXAMPLES] for d in documents])
-        return [
-            Reading(good, bad, self.matrix(good).sum(axis=0) / max(len(good), 1))
-            for good, bad in zip(fits, not_for, strict=True)
-        ]
+        return [Reading(*parts) for parts in zip(fits, not_for, self._centroids(fits), strict=True)]
 
     def matrix(self, passages: Passages) -> Floats:
         means = self._language_means[np.array(passages.chinese, np.intp)]
         return unit(np.array(passages.vectors, np.float32).reshape(means.shape) - means)
+
+    def _centroids(self, cards: Sequence[Passages]) -> Iterator[Floats]:
+        for first in range(0, len(cards), _CARDS_AT_ONCE):
+            some = cards[first : first + _CARDS_AT_ONCE]
+            rows = self.matrix(Passages.join(some))
+            for start, end in pairwise(accumulate(map(len, some), initial=0)):
+                yield rows[start:end].sum(axis=0) / max(end - start, 1)
 
     def _texts(self, document: Document) -> list[str]:
         # A card described in Chinese still has an English name.
@@ -100,6 +110,8 @@ class Reader:
         groups = [[t for t in dict.fromkeys(group) if t and self.reads(t)] for group in groups]
         vectors = iter(self._store.vectors(self._embedder, [t for group in groups for t in group]))
         return [
-            Passages(tuple(next(vectors) for _ in group), tuple(map(is_chinese, group)))
+            Passages(tuple(islice(vectors, len(group))), tuple(map(is_chinese, group)))
+            if group
+            else _NO_PASSAGES
             for group in groups
         ]

@@ -6,11 +6,12 @@ import unicodedata
 
 import Stemmer  # type: ignore[import-not-found]
 
-from router_svc.ranking.document import split_name
+from router_svc.ranking.document import split_camel_case
 
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"  # kana, Han and Hangul
 _RUN = re.compile(f"([{_UNSPACED}]+)|([^\\W_{_UNSPACED}]+)")
 _LETTER = re.compile(r"[^\W\d_]")
+_FOREIGN_LETTER = re.compile(r"[^\W\d\x00-\x7f]")
 _UNSPACED_LETTER = re.compile(f"[{_UNSPACED}]")
 _STOP_WORDS = frozenset(
     re.findall(
@@ -31,7 +32,7 @@ def terms(text: str) -> list[tuple[str, str]]:
         _per_thread.stemmer = Stemmer.Stemmer("english")
     stem = _per_thread.stemmer.stemWord
     found: list[tuple[str, str]] = []
-    for unspaced, word in _RUN.findall(split_name(unicodedata.normalize("NFKC", text))):
+    for unspaced, word in _RUN.findall(split_camel_case(unicodedata.normalize("NFKC", text))):
         if unspaced:
             pieces = [*unspaced, *map(str.__add__, unspaced, unspaced[1:])]
             found += [(piece, piece) for piece in pieces if piece not in _STOP_WORDS]
@@ -49,8 +50,7 @@ def is_english(text: str) -> bool:
     """Judged by the alphabet alone; a stray accent or foreign name is allowed."""
     if text.isascii():
         return True
-    foreign = sum(letter > "\x7f" for letter in _LETTER.findall(text))
-    return _share_of_letters(foreign, text) < 0.03
+    return _share_of_letters(len(_FOREIGN_LETTER.findall(text)), text) < 0.03
 
 
 def _share_of_letters(count: int, text: str) -> float:
