@@ -138,14 +138,17 @@ class Connection:
         *,
         timeout: float | None = DEFAULT_TIMEOUT,
         session: str = "",
+        workspace: str = "",
         address: str | None = None,
     ) -> M:
         """One unary RPC. `address` picks a member instead of letting discovery choose."""
         service, path = _RPCS[request.DESCRIPTOR.full_name]
         rerouted = address is not None
-        metadata = (
-            _sendable(dict(self._metadata) | {SESSION: session}) if session else self._metadata
-        )
+        metadata = self._metadata
+        if session or workspace:
+            metadata = tuple(
+                dict(metadata + _sendable({SESSION: session, WORKSPACE: workspace})).items()
+            )
         while True:
             target = address or self._routes.get(service, self.address)
             method = self._callable(target, "unary_unary", path, response)

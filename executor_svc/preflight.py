@@ -88,7 +88,7 @@ class Preflight:
             elif fault := name and credential_fault(binding, target.card, target.endpoint):
                 obstacles.append(ReachError(Reason.CREDENTIAL_FAILED, fault))
             elif exchanges_tokens(decision.scope, target) and not call.caller.subject_token:
-                message = "Its provider is called as the end user, so it needs a session with their token."
+                message = "It is called as the end user, so it needs a session with their token."
                 raise ReachError(Reason.END_USER_REQUIRED, message)
             else:
                 return

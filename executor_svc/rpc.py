@@ -1,7 +1,7 @@
 """The executor over gRPC."""
 
 from agent_reach.durations import to_seconds
-from agent_reach.v1 import call_pb2
+from agent_reach.v1 import alert_pb2, call_pb2, report_pb2, traffic_pb2
 from agent_reach.v1 import executor_pb2 as pb
 from executor_svc.events.rpc import EventRpc
 from executor_svc.service import ExecutorService
@@ -82,6 +82,30 @@ class ExecutorRpc(EventRpc):
         self, caller: Caller, request: pb.AwaitRevisionRequest, _: Context
     ) -> pb.AwaitRevisionResponse:
         return await self._service.await_revision(caller, request)
+
+    @unary
+    async def GetTraffic(
+        self, caller: Caller, request: traffic_pb2.GetTrafficRequest, _: Context
+    ) -> traffic_pb2.GetTrafficResponse:
+        return self._service.get_traffic(caller, request)
+
+    @unary
+    async def GetUsage(
+        self, caller: Caller, request: report_pb2.GetUsageRequest, _: Context
+    ) -> report_pb2.GetUsageResponse:
+        return await self._service.usage.get_usage(caller, request)
+
+    @unary
+    async def ListExpiries(
+        self, caller: Caller, request: alert_pb2.ListExpiriesRequest, _: Context
+    ) -> alert_pb2.ListExpiriesResponse:
+        return await self._service.notices.list_expiries(caller, request)
+
+    @unary
+    async def Notify(
+        self, caller: Caller, request: alert_pb2.NotifyRequest, _: Context
+    ) -> alert_pb2.NotifyResponse:
+        return await self._service.notices.notify(caller, request)
 
 
 def _time_left(context: Context) -> float | None:

@@ -9,6 +9,7 @@ from agent_reach.errors import ReachError, Reason
 from agent_reach.home import Home
 from agent_reach.results import Result
 from agent_reach.v1 import executor_pb2 as pb
+from agent_reach.v1.traffic_pb2 import GetTrafficRequest, GetTrafficResponse
 from executor_svc.adapters.base import Adapter
 from executor_svc.adapters.http import HttpAdapter
 from executor_svc.admission.counters import MemoryCounters
@@ -22,11 +23,13 @@ from executor_svc.events.log import EventLog
 from executor_svc.events.service import EventService
 from executor_svc.ledger.ledger import Ledger
 from executor_svc.ledger.owners import Owner
+from executor_svc.notices.service import NoticeService
 from executor_svc.pipeline import Pipeline
 from executor_svc.preflight import Preflight
 from executor_svc.probes import probe
 from executor_svc.resumer import Resumer
 from executor_svc.settings import ExecutorSettings
+from executor_svc.usage.service import UsageService
 from reach_core.access.caller import Caller
 from reach_core.access.rpcs import require
 from reach_core.catalog.mirror import Mirror
@@ -63,6 +66,8 @@ class ExecutorService:
         )
         self.desk = Desk(self._ledger, self._resumer)
         self.events = EventService(self.database, self._log)
+        self.usage = UsageService(self.database, self._log)
+        self.notices = NoticeService(mirror, self._guard)
 
     @property
     def stores(self) -> str:
@@ -75,6 +80,7 @@ class ExecutorService:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._log.run())
+            tasks.create_task(self.usage.run())
             tasks.create_task(self._guard.run())
             tasks.create_task(self._resumer.run())
             while True:
@@ -89,6 +95,7 @@ class ExecutorService:
         await self._counters.save()
         for adapter in self._adapters.values():
             await adapter.close()
+        await self.notices.close()
         await self.database.close()
         self._owner.close()
 
@@ -108,6 +115,10 @@ class ExecutorService:
 
     async def result_of(self, caller: Caller, call_id: str, wait: float = 0.0) -> Result:
         return await self.desk.result_of(caller, call_id, wait)
+
+    def get_traffic(self, caller: Caller, request: GetTrafficRequest) -> GetTrafficResponse:
+        require(caller, "GetTraffic")
+        return self._courier.lanes.traffic(request, monotonic())
 
     async def probe(self, caller: Caller, request: pb.ProbeRequest) -> pb.ProbeResponse:
         require(caller, "Probe")

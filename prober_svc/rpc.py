@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator
 
 from agent_reach.v1 import prober_pb2 as pb
+from agent_reach.v1 import report_pb2
 from prober_svc.service import ProberService
 from reach_core.access.caller import Caller
 from reach_core.access.gate import Gate
@@ -31,3 +32,15 @@ class ProberRpc(Servicer):
         self, caller: Caller, request: pb.WatchHealthRequest
     ) -> AsyncIterator[pb.WatchHealthResponse]:
         return self._service.watch_health(caller, request)
+
+    @unary
+    async def ProbeNow(
+        self, caller: Caller, request: pb.ProbeNowRequest, _: Context
+    ) -> pb.ProbeNowResponse:
+        return await self._service.probe_now(caller, request)
+
+    @unary
+    async def GetReport(
+        self, caller: Caller, request: report_pb2.GetReportRequest, _: Context
+    ) -> report_pb2.GetReportResponse:
+        return await self._service.reports.get_report(caller, request)

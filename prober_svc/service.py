@@ -1,5 +1,6 @@
 """The prober. The leader checks providers; every prober answers, from the stored verdicts."""
 
+import asyncio
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import replace
 
@@ -7,8 +8,12 @@ import structlog
 
 from agent_reach.connection import Connection
 from agent_reach.v1 import prober_pb2 as pb
+from prober_svc.alerts.service import AlertService
+from prober_svc.context import ProberContext
 from prober_svc.probing.term import Term, leader
+from prober_svc.reports.service import ReportService
 from prober_svc.settings import ProberSettings
+from prober_svc.traffic import TrafficFeed
 from prober_svc.views import Watcher, named_entries, render
 from reach_core.access.caller import Caller
 from reach_core.access.decision import choose_scope, find_entry, reachable_scopes
@@ -16,6 +21,7 @@ from reach_core.access.rpcs import require
 from reach_core.catalog.health import Verdict
 from reach_core.catalog.mirror import Mirror
 from reach_core.catalog.model import Catalog
+from reach_core.serving.events import EventSink
 from reach_core.serving.paging import page
 
 log = structlog.get_logger()
@@ -23,12 +29,20 @@ log = structlog.get_logger()
 
 class ProberService:
     def __init__(
-        self, settings: ProberSettings, mirror: Mirror, connection: Connection, member_id: str
+        self,
+        settings: ProberSettings,
+        mirror: Mirror,
+        connection: Connection,
+        member_id: str,
+        events: EventSink,
     ) -> None:
         self._settings = settings
         self._mirror = mirror
         self._connection = connection
         self._member_id = member_id
+        traffic = TrafficFeed(mirror, connection, settings.ping_interval)
+        self._context = ProberContext(settings, mirror, connection, member_id, events, traffic)
+        self.reports = ReportService(self._context)
 
     async def run(self) -> None:
         """Probe whenever this prober leads, until cancelled."""
@@ -43,7 +57,17 @@ class ProberService:
             log.info("leading the probers", member=self._member_id)
             inherited = {**inherited, **seen.verdicts}
             term = Term(self._settings, self._mirror, self._connection, self._member_id, inherited)
-            inherited = await term.run()
+            self._context.traffic.listeners.clear()
+            async with asyncio.TaskGroup() as tasks:
+                beside = (self._context.traffic, AlertService(self._context, self.reports))
+                running = [tasks.create_task(each.run()) for each in beside]
+                inherited = await term.run()
+                for task in running:
+                    task.cancel()
+
+    async def probe_now(self, caller: Caller, request: pb.ProbeNowRequest) -> pb.ProbeNowResponse:
+        require(caller, "ProbeNow")
+        return pb.ProbeNowResponse()
 
     def get_health(self, caller: Caller, request: pb.GetHealthRequest) -> pb.GetHealthResponse:
         require(caller, "GetHealth")

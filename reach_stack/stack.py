@@ -20,6 +20,7 @@ from reach_core.access.api_keys import new_key
 from reach_core.access.gate import Gate
 from reach_core.catalog.mirror import Mirror
 from reach_core.file_lock import try_lock
+from reach_core.serving.events import EventSink
 from reach_core.serving.feed import RemoteFeed
 from reach_core.serving.server import Server, is_loopback, join, listen
 from reach_stack.addresses import local_host, public_host
@@ -95,6 +96,8 @@ class Stack:
         else:
             connection = await self._connect(*self._registry_elsewhere(), self.home.addresses())
             gate = await self._start_mirror(Mirror(RemoteFeed(connection)))
+        self._events = EventSink(connection)
+        self._spawn(self._events.run())
         if "router" in services:
             self._start_router(server, gate)
         if listener:
@@ -205,7 +208,9 @@ class Stack:
         from router_svc.service import RouterService
         from router_svc.settings import RouterSettings
 
-        router = RouterService(RouterSettings(), gate.mirror, self.home.path / "vectors")
+        router = RouterService(
+            RouterSettings(), gate.mirror, self.home.path / "vectors", self._events
+        )
         self._spawn(router.run())
         server.add(
             "router", RouterRpc(gate, router), router_pb2_grpc.add_RouterServiceServicer_to_server
@@ -240,7 +245,9 @@ class Stack:
         from prober_svc.service import ProberService
         from prober_svc.settings import ProberSettings
 
-        prober = ProberService(ProberSettings(), gate.mirror, connection, self.member_id)
+        prober = ProberService(
+            ProberSettings(), gate.mirror, connection, self.member_id, self._events
+        )
         server.add(
             "prober", ProberRpc(gate, prober), prober_pb2_grpc.add_ProberServiceServicer_to_server
         )

@@ -5,14 +5,15 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from agent_reach.errors import ReachError, Reason
 from agent_reach.tools import Format, parse_format
+from agent_reach.errors import ReachError, Reason, shorten
 from agent_reach.v1 import router_pb2 as pb
 from reach_core.access.caller import Caller
 from reach_core.access.decision import Facts, choose_scope
 from reach_core.access.rpcs import require
 from reach_core.catalog.mirror import Mirror
 from reach_core.catalog.model import Scope
+from reach_core.serving.events import EventSink
 from router_svc.candidates import Planner
 from router_svc.masks import Masks
 from router_svc.ranking import Index, Ranking, Verdict
@@ -26,7 +27,10 @@ _INDEX_WAIT = 5.0
 
 
 class RouterService:
-    def __init__(self, settings: RouterSettings, mirror: Mirror, folder: Path | None) -> None:
+    def __init__(
+        self, settings: RouterSettings, mirror: Mirror, folder: Path | None, events: EventSink
+    ) -> None:
+        self._events = events
         self._mirror = mirror
         self._shelves = Shelves(settings, mirror, folder)
         # Searching takes milliseconds, which calls in the same process must not wait for.
@@ -52,6 +56,11 @@ class RouterService:
         )
         response = planner.answer(ranking)
         response.router = "semantic" if semantic else "keyword"
+        if response.fit == pb.FIT_NOTHING:
+            nearest = [each.name for each in response.candidates[:3]]
+            detail = {"intent": shorten(request.intent, 300), "nearest": nearest}
+            who = {"env": scope.env if scope.listings else "", "principal": caller.principal}
+            self._events.append(caller.workspace, "missed", detail, **who)
         return response
 
     async def list_tools(

@@ -22,63 +22,72 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from agent_reach.v1 import alert_pb2 as agent__reach_dot_v1_dot_alert__pb2
 from agent_reach.v1 import call_pb2 as agent__reach_dot_v1_dot_call__pb2
 from agent_reach.v1 import event_pb2 as agent__reach_dot_v1_dot_event__pb2
 from agent_reach.v1 import health_pb2 as agent__reach_dot_v1_dot_health__pb2
+from agent_reach.v1 import report_pb2 as agent__reach_dot_v1_dot_report__pb2
+from agent_reach.v1 import traffic_pb2 as agent__reach_dot_v1_dot_traffic__pb2
 from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x61gent_reach/v1/executor.proto\x12\x0e\x61gent_reach.v1\x1a\x19\x61gent_reach/v1/call.proto\x1a\x1a\x61gent_reach/v1/event.proto\x1a\x1b\x61gent_reach/v1/health.proto\x1a\x1egoogle/protobuf/duration.proto\"3\n\rInvokeRequest\x12\"\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x14.agent_reach.v1.Call\"8\n\x0eInvokeResponse\x12&\n\x06result\x18\x01 \x01(\x0b\x32\x16.agent_reach.v1.Result\"e\n\x12InvokeBatchRequest\x12#\n\x05\x63\x61lls\x18\x01 \x03(\x0b\x32\x14.agent_reach.v1.Call\x12*\n\x07timeout\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\">\n\x13InvokeBatchResponse\x12\'\n\x07results\x18\x01 \x03(\x0b\x32\x16.agent_reach.v1.Result\"6\n\x10PreflightRequest\x12\"\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x14.agent_reach.v1.Call\"\x9a\x01\n\x11PreflightResponse\x12\x0f\n\x07\x61llowed\x18\x01 \x01(\x08\x12\x16\n\x0eneeds_approval\x18\x02 \x01(\x08\x12\x0f\n\x07replays\x18\x03 \x01(\t\x12&\n\x05\x65rror\x18\x04 \x01(\x0b\x32\x17.agent_reach.v1.Failure\x12\x11\n\targuments\x18\x05 \x01(\t\x12\x10\n\x08warnings\x18\x06 \x03(\t\"J\n\x0eGetCallRequest\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12\'\n\x04wait\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\";\n\x0fGetCallResponse\x12(\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x1a.agent_reach.v1.CallRecord\"~\n\x10ListCallsRequest\x12\r\n\x05state\x18\x01 \x01(\t\x12\x13\n\x0bwaiting_for\x18\x02 \x01(\t\x12\x12\n\ncapability\x18\x03 \x01(\t\x12\x0b\n\x03\x65nv\x18\x04 \x01(\t\x12\x11\n\tpage_size\x18\x05 \x01(\x05\x12\x12\n\npage_token\x18\x06 \x01(\t\"W\n\x11ListCallsResponse\x12)\n\x05\x63\x61lls\x18\x01 \x03(\x0b\x32\x1a.agent_reach.v1.CallRecord\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"@\n\x0e\x41pproveRequest\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12\x0f\n\x07\x61pprove\x18\x02 \x01(\x08\x12\x0c\n\x04note\x18\x03 \x01(\t\";\n\x0f\x41pproveResponse\x12(\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x1a.agent_reach.v1.CallRecord\"Y\n\x0eResolveRequest\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12(\n\x07outcome\x18\x02 \x01(\x0e\x32\x17.agent_reach.v1.Outcome\x12\x0c\n\x04note\x18\x03 \x01(\t\";\n\x0fResolveResponse\x12(\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x1a.agent_reach.v1.CallRecord\"g\n\x11ListEventsRequest\x12+\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x1b.agent_reach.v1.EventFilter\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"T\n\x12ListEventsResponse\x12%\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x15.agent_reach.v1.Event\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\">\n\x0fGetStatsRequest\x12+\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x1b.agent_reach.v1.EventFilter\"[\n\x10GetStatsResponse\x12*\n\x06groups\x18\x01 \x03(\x0b\x32\x1a.agent_reach.v1.EventGroup\x12\r\n\x05\x63ount\x18\x02 \x01(\x03\x12\x0c\n\x04\x63ost\x18\x03 \x01(\x01\"K\n\x0cProbeRequest\x12)\n\x06target\x18\x01 \x01(\x0b\x32\x19.agent_reach.v1.TargetRef\x12\x10\n\x08\x62usiness\x18\x02 \x01(\x08\"E\n\rProbeResponse\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x13\n\x0b\x64uration_ms\x18\x03 \x01(\x01\"@\n\x14\x41waitRevisionRequest\x12\x10\n\x08revision\x18\x01 \x01(\x03\x12\x16\n\x0e\x64rain_instance\x18\x02 \x01(\t\")\n\x15\x41waitRevisionResponse\x12\x10\n\x08revision\x18\x01 \x01(\x03\x32\x82\x07\n\x0f\x45xecutorService\x12G\n\x06Invoke\x12\x1d.agent_reach.v1.InvokeRequest\x1a\x1e.agent_reach.v1.InvokeResponse\x12V\n\x0bInvokeBatch\x12\".agent_reach.v1.InvokeBatchRequest\x1a#.agent_reach.v1.InvokeBatchResponse\x12P\n\tPreflight\x12 .agent_reach.v1.PreflightRequest\x1a!.agent_reach.v1.PreflightResponse\x12J\n\x07GetCall\x12\x1e.agent_reach.v1.GetCallRequest\x1a\x1f.agent_reach.v1.GetCallResponse\x12P\n\tListCalls\x12 .agent_reach.v1.ListCallsRequest\x1a!.agent_reach.v1.ListCallsResponse\x12J\n\x07\x41pprove\x12\x1e.agent_reach.v1.ApproveRequest\x1a\x1f.agent_reach.v1.ApproveResponse\x12J\n\x07Resolve\x12\x1e.agent_reach.v1.ResolveRequest\x1a\x1f.agent_reach.v1.ResolveResponse\x12S\n\nListEvents\x12!.agent_reach.v1.ListEventsRequest\x1a\".agent_reach.v1.ListEventsResponse\x12M\n\x08GetStats\x12\x1f.agent_reach.v1.GetStatsRequest\x1a .agent_reach.v1.GetStatsResponse\x12\x44\n\x05Probe\x12\x1c.agent_reach.v1.ProbeRequest\x1a\x1d.agent_reach.v1.ProbeResponse\x12\\\n\rAwaitRevision\x12$.agent_reach.v1.AwaitRevisionRequest\x1a%.agent_reach.v1.AwaitRevisionResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x61gent_reach/v1/executor.proto\x12\x0e\x61gent_reach.v1\x1a\x1a\x61gent_reach/v1/alert.proto\x1a\x19\x61gent_reach/v1/call.proto\x1a\x1a\x61gent_reach/v1/event.proto\x1a\x1b\x61gent_reach/v1/health.proto\x1a\x1b\x61gent_reach/v1/report.proto\x1a\x1c\x61gent_reach/v1/traffic.proto\x1a\x1egoogle/protobuf/duration.proto\"3\n\rInvokeRequest\x12\"\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x14.agent_reach.v1.Call\"8\n\x0eInvokeResponse\x12&\n\x06result\x18\x01 \x01(\x0b\x32\x16.agent_reach.v1.Result\"e\n\x12InvokeBatchRequest\x12#\n\x05\x63\x61lls\x18\x01 \x03(\x0b\x32\x14.agent_reach.v1.Call\x12*\n\x07timeout\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\">\n\x13InvokeBatchResponse\x12\'\n\x07results\x18\x01 \x03(\x0b\x32\x16.agent_reach.v1.Result\"6\n\x10PreflightRequest\x12\"\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x14.agent_reach.v1.Call\"\x9a\x01\n\x11PreflightResponse\x12\x0f\n\x07\x61llowed\x18\x01 \x01(\x08\x12\x16\n\x0eneeds_approval\x18\x02 \x01(\x08\x12\x0f\n\x07replays\x18\x03 \x01(\t\x12&\n\x05\x65rror\x18\x04 \x01(\x0b\x32\x17.agent_reach.v1.Failure\x12\x11\n\targuments\x18\x05 \x01(\t\x12\x10\n\x08warnings\x18\x06 \x03(\t\"J\n\x0eGetCallRequest\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12\'\n\x04wait\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\";\n\x0fGetCallResponse\x12(\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x1a.agent_reach.v1.CallRecord\"~\n\x10ListCallsRequest\x12\r\n\x05state\x18\x01 \x01(\t\x12\x13\n\x0bwaiting_for\x18\x02 \x01(\t\x12\x12\n\ncapability\x18\x03 \x01(\t\x12\x0b\n\x03\x65nv\x18\x04 \x01(\t\x12\x11\n\tpage_size\x18\x05 \x01(\x05\x12\x12\n\npage_token\x18\x06 \x01(\t\"W\n\x11ListCallsResponse\x12)\n\x05\x63\x61lls\x18\x01 \x03(\x0b\x32\x1a.agent_reach.v1.CallRecord\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"@\n\x0e\x41pproveRequest\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12\x0f\n\x07\x61pprove\x18\x02 \x01(\x08\x12\x0c\n\x04note\x18\x03 \x01(\t\";\n\x0f\x41pproveResponse\x12(\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x1a.agent_reach.v1.CallRecord\"Y\n\x0eResolveRequest\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12(\n\x07outcome\x18\x02 \x01(\x0e\x32\x17.agent_reach.v1.Outcome\x12\x0c\n\x04note\x18\x03 \x01(\t\";\n\x0fResolveResponse\x12(\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x1a.agent_reach.v1.CallRecord\"g\n\x11ListEventsRequest\x12+\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x1b.agent_reach.v1.EventFilter\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"T\n\x12ListEventsResponse\x12%\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x15.agent_reach.v1.Event\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\">\n\x0fGetStatsRequest\x12+\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x1b.agent_reach.v1.EventFilter\"[\n\x10GetStatsResponse\x12*\n\x06groups\x18\x01 \x03(\x0b\x32\x1a.agent_reach.v1.EventGroup\x12\r\n\x05\x63ount\x18\x02 \x01(\x03\x12\x0c\n\x04\x63ost\x18\x03 \x01(\x01\"\x8f\x01\n\x13\x41ppendEventsRequest\x12\x37\n\x05items\x18\x01 \x03(\x0b\x32(.agent_reach.v1.AppendEventsRequest.Item\x1a?\n\x04Item\x12\x11\n\tworkspace\x18\x01 \x01(\t\x12$\n\x05\x65vent\x18\x02 \x01(\x0b\x32\x15.agent_reach.v1.Event\"\x16\n\x14\x41ppendEventsResponse\"K\n\x0cProbeRequest\x12)\n\x06target\x18\x01 \x01(\x0b\x32\x19.agent_reach.v1.TargetRef\x12\x10\n\x08\x62usiness\x18\x02 \x01(\x08\"E\n\rProbeResponse\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x13\n\x0b\x64uration_ms\x18\x03 \x01(\x01\"@\n\x14\x41waitRevisionRequest\x12\x10\n\x08revision\x18\x01 \x01(\x03\x12\x16\n\x0e\x64rain_instance\x18\x02 \x01(\t\")\n\x15\x41waitRevisionResponse\x12\x10\n\x08revision\x18\x01 \x01(\x03\x32\xa5\n\n\x0f\x45xecutorService\x12G\n\x06Invoke\x12\x1d.agent_reach.v1.InvokeRequest\x1a\x1e.agent_reach.v1.InvokeResponse\x12V\n\x0bInvokeBatch\x12\".agent_reach.v1.InvokeBatchRequest\x1a#.agent_reach.v1.InvokeBatchResponse\x12P\n\tPreflight\x12 .agent_reach.v1.PreflightRequest\x1a!.agent_reach.v1.PreflightResponse\x12J\n\x07GetCall\x12\x1e.agent_reach.v1.GetCallRequest\x1a\x1f.agent_reach.v1.GetCallResponse\x12P\n\tListCalls\x12 .agent_reach.v1.ListCallsRequest\x1a!.agent_reach.v1.ListCallsResponse\x12J\n\x07\x41pprove\x12\x1e.agent_reach.v1.ApproveRequest\x1a\x1f.agent_reach.v1.ApproveResponse\x12J\n\x07Resolve\x12\x1e.agent_reach.v1.ResolveRequest\x1a\x1f.agent_reach.v1.ResolveResponse\x12S\n\nListEvents\x12!.agent_reach.v1.ListEventsRequest\x1a\".agent_reach.v1.ListEventsResponse\x12M\n\x08GetStats\x12\x1f.agent_reach.v1.GetStatsRequest\x1a .agent_reach.v1.GetStatsResponse\x12M\n\x08GetUsage\x12\x1f.agent_reach.v1.GetUsageRequest\x1a .agent_reach.v1.GetUsageResponse\x12Y\n\x0cListExpiries\x12#.agent_reach.v1.ListExpiriesRequest\x1a$.agent_reach.v1.ListExpiriesResponse\x12Y\n\x0c\x41ppendEvents\x12#.agent_reach.v1.AppendEventsRequest\x1a$.agent_reach.v1.AppendEventsResponse\x12S\n\nGetTraffic\x12!.agent_reach.v1.GetTrafficRequest\x1a\".agent_reach.v1.GetTrafficResponse\x12G\n\x06Notify\x12\x1d.agent_reach.v1.NotifyRequest\x1a\x1e.agent_reach.v1.NotifyResponse\x12\x44\n\x05Probe\x12\x1c.agent_reach.v1.ProbeRequest\x1a\x1d.agent_reach.v1.ProbeResponse\x12\\\n\rAwaitRevision\x12$.agent_reach.v1.AwaitRevisionRequest\x1a%.agent_reach.v1.AwaitRevisionResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'agent_reach.v1.executor_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_INVOKEREQUEST']._serialized_start=165
-  _globals['_INVOKEREQUEST']._serialized_end=216
-  _globals['_INVOKERESPONSE']._serialized_start=218
-  _globals['_INVOKERESPONSE']._serialized_end=274
-  _globals['_INVOKEBATCHREQUEST']._serialized_start=276
-  _globals['_INVOKEBATCHREQUEST']._serialized_end=377
-  _globals['_INVOKEBATCHRESPONSE']._serialized_start=379
-  _globals['_INVOKEBATCHRESPONSE']._serialized_end=441
-  _globals['_PREFLIGHTREQUEST']._serialized_start=443
-  _globals['_PREFLIGHTREQUEST']._serialized_end=497
-  _globals['_PREFLIGHTRESPONSE']._serialized_start=500
-  _globals['_PREFLIGHTRESPONSE']._serialized_end=654
-  _globals['_GETCALLREQUEST']._serialized_start=656
-  _globals['_GETCALLREQUEST']._serialized_end=730
-  _globals['_GETCALLRESPONSE']._serialized_start=732
-  _globals['_GETCALLRESPONSE']._serialized_end=791
-  _globals['_LISTCALLSREQUEST']._serialized_start=793
-  _globals['_LISTCALLSREQUEST']._serialized_end=919
-  _globals['_LISTCALLSRESPONSE']._serialized_start=921
-  _globals['_LISTCALLSRESPONSE']._serialized_end=1008
-  _globals['_APPROVEREQUEST']._serialized_start=1010
-  _globals['_APPROVEREQUEST']._serialized_end=1074
-  _globals['_APPROVERESPONSE']._serialized_start=1076
-  _globals['_APPROVERESPONSE']._serialized_end=1135
-  _globals['_RESOLVEREQUEST']._serialized_start=1137
-  _globals['_RESOLVEREQUEST']._serialized_end=1226
-  _globals['_RESOLVERESPONSE']._serialized_start=1228
-  _globals['_RESOLVERESPONSE']._serialized_end=1287
-  _globals['_LISTEVENTSREQUEST']._serialized_start=1289
-  _globals['_LISTEVENTSREQUEST']._serialized_end=1392
-  _globals['_LISTEVENTSRESPONSE']._serialized_start=1394
-  _globals['_LISTEVENTSRESPONSE']._serialized_end=1478
-  _globals['_GETSTATSREQUEST']._serialized_start=1480
-  _globals['_GETSTATSREQUEST']._serialized_end=1542
-  _globals['_GETSTATSRESPONSE']._serialized_start=1544
-  _globals['_GETSTATSRESPONSE']._serialized_end=1635
-  _globals['_PROBEREQUEST']._serialized_start=1637
-  _globals['_PROBEREQUEST']._serialized_end=1712
-  _globals['_PROBERESPONSE']._serialized_start=1714
-  _globals['_PROBERESPONSE']._serialized_end=1783
-  _globals['_AWAITREVISIONREQUEST']._serialized_start=1785
-  _globals['_AWAITREVISIONREQUEST']._serialized_end=1849
-  _globals['_AWAITREVISIONRESPONSE']._serialized_start=1851
-  _globals['_AWAITREVISIONRESPONSE']._serialized_end=1892
-  _globals['_EXECUTORSERVICE']._serialized_start=1895
-  _globals['_EXECUTORSERVICE']._serialized_end=2793
+  _globals['_INVOKEREQUEST']._serialized_start=252
+  _globals['_INVOKEREQUEST']._serialized_end=303
+  _globals['_INVOKERESPONSE']._serialized_start=305
+  _globals['_INVOKERESPONSE']._serialized_end=361
+  _globals['_INVOKEBATCHREQUEST']._serialized_start=363
+  _globals['_INVOKEBATCHREQUEST']._serialized_end=464
+  _globals['_INVOKEBATCHRESPONSE']._serialized_start=466
+  _globals['_INVOKEBATCHRESPONSE']._serialized_end=528
+  _globals['_PREFLIGHTREQUEST']._serialized_start=530
+  _globals['_PREFLIGHTREQUEST']._serialized_end=584
+  _globals['_PREFLIGHTRESPONSE']._serialized_start=587
+  _globals['_PREFLIGHTRESPONSE']._serialized_end=741
+  _globals['_GETCALLREQUEST']._serialized_start=743
+  _globals['_GETCALLREQUEST']._serialized_end=817
+  _globals['_GETCALLRESPONSE']._serialized_start=819
+  _globals['_GETCALLRESPONSE']._serialized_end=878
+  _globals['_LISTCALLSREQUEST']._serialized_start=880
+  _globals['_LISTCALLSREQUEST']._serialized_end=1006
+  _globals['_LISTCALLSRESPONSE']._serialized_start=1008
+  _globals['_LISTCALLSRESPONSE']._serialized_end=1095
+  _globals['_APPROVEREQUEST']._serialized_start=1097
+  _globals['_APPROVEREQUEST']._serialized_end=1161
+  _globals['_APPROVERESPONSE']._serialized_start=1163
+  _globals['_APPROVERESPONSE']._serialized_end=1222
+  _globals['_RESOLVEREQUEST']._serialized_start=1224
+  _globals['_RESOLVEREQUEST']._serialized_end=1313
+  _globals['_RESOLVERESPONSE']._serialized_start=1315
+  _globals['_RESOLVERESPONSE']._serialized_end=1374
+  _globals['_LISTEVENTSREQUEST']._serialized_start=1376
+  _globals['_LISTEVENTSREQUEST']._serialized_end=1479
+  _globals['_LISTEVENTSRESPONSE']._serialized_start=1481
+  _globals['_LISTEVENTSRESPONSE']._serialized_end=1565
+  _globals['_GETSTATSREQUEST']._serialized_start=1567
+  _globals['_GETSTATSREQUEST']._serialized_end=1629
+  _globals['_GETSTATSRESPONSE']._serialized_start=1631
+  _globals['_GETSTATSRESPONSE']._serialized_end=1722
+  _globals['_APPENDEVENTSREQUEST']._serialized_start=1725
+  _globals['_APPENDEVENTSREQUEST']._serialized_end=1868
+  _globals['_APPENDEVENTSREQUEST_ITEM']._serialized_start=1805
+  _globals['_APPENDEVENTSREQUEST_ITEM']._serialized_end=1868
+  _globals['_APPENDEVENTSRESPONSE']._serialized_start=1870
+  _globals['_APPENDEVENTSRESPONSE']._serialized_end=1892
+  _globals['_PROBEREQUEST']._serialized_start=1894
+  _globals['_PROBEREQUEST']._serialized_end=1969
+  _globals['_PROBERESPONSE']._serialized_start=1971
+  _globals['_PROBERESPONSE']._serialized_end=2040
+  _globals['_AWAITREVISIONREQUEST']._serialized_start=2042
+  _globals['_AWAITREVISIONREQUEST']._serialized_end=2106
+  _globals['_AWAITREVISIONRESPONSE']._serialized_start=2108
+  _globals['_AWAITREVISIONRESPONSE']._serialized_end=2149
+  _globals['_EXECUTORSERVICE']._serialized_start=2152
+  _globals['_EXECUTORSERVICE']._serialized_end=3469
 # @@protoc_insertion_point(module_scope)

@@ -3,7 +3,10 @@
 import grpc
 import warnings
 
+from agent_reach.v1 import alert_pb2 as agent__reach_dot_v1_dot_alert__pb2
 from agent_reach.v1 import executor_pb2 as agent__reach_dot_v1_dot_executor__pb2
+from agent_reach.v1 import report_pb2 as agent__reach_dot_v1_dot_report__pb2
+from agent_reach.v1 import traffic_pb2 as agent__reach_dot_v1_dot_traffic__pb2
 
 GRPC_GENERATED_VERSION = '1.86.1'
 GRPC_VERSION = grpc.__version__
@@ -79,6 +82,31 @@ class ExecutorServiceStub:
                 '/agent_reach.v1.ExecutorService/GetStats',
                 request_serializer=agent__reach_dot_v1_dot_executor__pb2.GetStatsRequest.SerializeToString,
                 response_deserializer=agent__reach_dot_v1_dot_executor__pb2.GetStatsResponse.FromString,
+                _registered_method=True)
+        self.GetUsage = channel.unary_unary(
+                '/agent_reach.v1.ExecutorService/GetUsage',
+                request_serializer=agent__reach_dot_v1_dot_report__pb2.GetUsageRequest.SerializeToString,
+                response_deserializer=agent__reach_dot_v1_dot_report__pb2.GetUsageResponse.FromString,
+                _registered_method=True)
+        self.ListExpiries = channel.unary_unary(
+                '/agent_reach.v1.ExecutorService/ListExpiries',
+                request_serializer=agent__reach_dot_v1_dot_alert__pb2.ListExpiriesRequest.SerializeToString,
+                response_deserializer=agent__reach_dot_v1_dot_alert__pb2.ListExpiriesResponse.FromString,
+                _registered_method=True)
+        self.AppendEvents = channel.unary_unary(
+                '/agent_reach.v1.ExecutorService/AppendEvents',
+                request_serializer=agent__reach_dot_v1_dot_executor__pb2.AppendEventsRequest.SerializeToString,
+                response_deserializer=agent__reach_dot_v1_dot_executor__pb2.AppendEventsResponse.FromString,
+                _registered_method=True)
+        self.GetTraffic = channel.unary_unary(
+                '/agent_reach.v1.ExecutorService/GetTraffic',
+                request_serializer=agent__reach_dot_v1_dot_traffic__pb2.GetTrafficRequest.SerializeToString,
+                response_deserializer=agent__reach_dot_v1_dot_traffic__pb2.GetTrafficResponse.FromString,
+                _registered_method=True)
+        self.Notify = channel.unary_unary(
+                '/agent_reach.v1.ExecutorService/Notify',
+                request_serializer=agent__reach_dot_v1_dot_alert__pb2.NotifyRequest.SerializeToString,
+                response_deserializer=agent__reach_dot_v1_dot_alert__pb2.NotifyResponse.FromString,
                 _registered_method=True)
         self.Probe = channel.unary_unary(
                 '/agent_reach.v1.ExecutorService/Probe',
@@ -160,6 +188,41 @@ class ExecutorServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetUsage(self, request, context):
+        """Returns calls rolled up by capability and principal, at a cost that the log's size does not set.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListExpiries(self, request, context):
+        """Says when the workspace's certificates and credentials expire.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AppendEvents(self, request, context):
+        """For the router and the prober: adds their events to the log.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetTraffic(self, request, context):
+        """For the prober: what real calls have shown of each entrypoint.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Notify(self, request, context):
+        """For the prober: signs one message and sends it to a webhook, once.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Probe(self, request, context):
         """Checks one entrypoint for the prober, by the path and the credentials of a real call.
         """
@@ -221,6 +284,31 @@ def add_ExecutorServiceServicer_to_server(servicer, server):
                     servicer.GetStats,
                     request_deserializer=agent__reach_dot_v1_dot_executor__pb2.GetStatsRequest.FromString,
                     response_serializer=agent__reach_dot_v1_dot_executor__pb2.GetStatsResponse.SerializeToString,
+            ),
+            'GetUsage': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetUsage,
+                    request_deserializer=agent__reach_dot_v1_dot_report__pb2.GetUsageRequest.FromString,
+                    response_serializer=agent__reach_dot_v1_dot_report__pb2.GetUsageResponse.SerializeToString,
+            ),
+            'ListExpiries': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListExpiries,
+                    request_deserializer=agent__reach_dot_v1_dot_alert__pb2.ListExpiriesRequest.FromString,
+                    response_serializer=agent__reach_dot_v1_dot_alert__pb2.ListExpiriesResponse.SerializeToString,
+            ),
+            'AppendEvents': grpc.unary_unary_rpc_method_handler(
+                    servicer.AppendEvents,
+                    request_deserializer=agent__reach_dot_v1_dot_executor__pb2.AppendEventsRequest.FromString,
+                    response_serializer=agent__reach_dot_v1_dot_executor__pb2.AppendEventsResponse.SerializeToString,
+            ),
+            'GetTraffic': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetTraffic,
+                    request_deserializer=agent__reach_dot_v1_dot_traffic__pb2.GetTrafficRequest.FromString,
+                    response_serializer=agent__reach_dot_v1_dot_traffic__pb2.GetTrafficResponse.SerializeToString,
+            ),
+            'Notify': grpc.unary_unary_rpc_method_handler(
+                    servicer.Notify,
+                    request_deserializer=agent__reach_dot_v1_dot_alert__pb2.NotifyRequest.FromString,
+                    response_serializer=agent__reach_dot_v1_dot_alert__pb2.NotifyResponse.SerializeToString,
             ),
             'Probe': grpc.unary_unary_rpc_method_handler(
                     servicer.Probe,
@@ -477,6 +565,141 @@ class ExecutorService:
             '/agent_reach.v1.ExecutorService/GetStats',
             agent__reach_dot_v1_dot_executor__pb2.GetStatsRequest.SerializeToString,
             agent__reach_dot_v1_dot_executor__pb2.GetStatsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetUsage(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/agent_reach.v1.ExecutorService/GetUsage',
+            agent__reach_dot_v1_dot_report__pb2.GetUsageRequest.SerializeToString,
+            agent__reach_dot_v1_dot_report__pb2.GetUsageResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListExpiries(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/agent_reach.v1.ExecutorService/ListExpiries',
+            agent__reach_dot_v1_dot_alert__pb2.ListExpiriesRequest.SerializeToString,
+            agent__reach_dot_v1_dot_alert__pb2.ListExpiriesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AppendEvents(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/agent_reach.v1.ExecutorService/AppendEvents',
+            agent__reach_dot_v1_dot_executor__pb2.AppendEventsRequest.SerializeToString,
+            agent__reach_dot_v1_dot_executor__pb2.AppendEventsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetTraffic(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/agent_reach.v1.ExecutorService/GetTraffic',
+            agent__reach_dot_v1_dot_traffic__pb2.GetTrafficRequest.SerializeToString,
+            agent__reach_dot_v1_dot_traffic__pb2.GetTrafficResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Notify(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/agent_reach.v1.ExecutorService/Notify',
+            agent__reach_dot_v1_dot_alert__pb2.NotifyRequest.SerializeToString,
+            agent__reach_dot_v1_dot_alert__pb2.NotifyResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -3,7 +3,10 @@
 isort:skip_file
 """
 
+from agent_reach.v1 import alert_pb2 as _alert_pb2
 from agent_reach.v1 import executor_pb2 as _executor_pb2
+from agent_reach.v1 import report_pb2 as _report_pb2
+from agent_reach.v1 import traffic_pb2 as _traffic_pb2
 from collections import abc as _abc
 from grpc import aio as _aio
 import abc as _abc_1
@@ -53,6 +56,16 @@ class ExecutorServiceStub:
     """Returns the audit log, newest first."""
     GetStats: _grpc.UnaryUnaryMultiCallable[_executor_pb2.GetStatsRequest, _executor_pb2.GetStatsResponse]
     """Counts events and their cost, by capability and reason."""
+    GetUsage: _grpc.UnaryUnaryMultiCallable[_report_pb2.GetUsageRequest, _report_pb2.GetUsageResponse]
+    """Returns calls rolled up by capability and principal, at a cost that the log's size does not set."""
+    ListExpiries: _grpc.UnaryUnaryMultiCallable[_alert_pb2.ListExpiriesRequest, _alert_pb2.ListExpiriesResponse]
+    """Says when the workspace's certificates and credentials expire."""
+    AppendEvents: _grpc.UnaryUnaryMultiCallable[_executor_pb2.AppendEventsRequest, _executor_pb2.AppendEventsResponse]
+    """For the router and the prober: adds their events to the log."""
+    GetTraffic: _grpc.UnaryUnaryMultiCallable[_traffic_pb2.GetTrafficRequest, _traffic_pb2.GetTrafficResponse]
+    """For the prober: what real calls have shown of each entrypoint."""
+    Notify: _grpc.UnaryUnaryMultiCallable[_alert_pb2.NotifyRequest, _alert_pb2.NotifyResponse]
+    """For the prober: signs one message and sends it to a webhook, once."""
     Probe: _grpc.UnaryUnaryMultiCallable[_executor_pb2.ProbeRequest, _executor_pb2.ProbeResponse]
     """Checks one entrypoint for the prober, by the path and the credentials of a real call."""
     AwaitRevision: _grpc.UnaryUnaryMultiCallable[_executor_pb2.AwaitRevisionRequest, _executor_pb2.AwaitRevisionResponse]
@@ -83,6 +96,16 @@ class ExecutorServiceAsyncStub(ExecutorServiceStub):
     """Returns the audit log, newest first."""
     GetStats: _aio.UnaryUnaryMultiCallable[_executor_pb2.GetStatsRequest, _executor_pb2.GetStatsResponse]  # type: ignore[assignment]
     """Counts events and their cost, by capability and reason."""
+    GetUsage: _aio.UnaryUnaryMultiCallable[_report_pb2.GetUsageRequest, _report_pb2.GetUsageResponse]  # type: ignore[assignment]
+    """Returns calls rolled up by capability and principal, at a cost that the log's size does not set."""
+    ListExpiries: _aio.UnaryUnaryMultiCallable[_alert_pb2.ListExpiriesRequest, _alert_pb2.ListExpiriesResponse]  # type: ignore[assignment]
+    """Says when the workspace's certificates and credentials expire."""
+    AppendEvents: _aio.UnaryUnaryMultiCallable[_executor_pb2.AppendEventsRequest, _executor_pb2.AppendEventsResponse]  # type: ignore[assignment]
+    """For the router and the prober: adds their events to the log."""
+    GetTraffic: _aio.UnaryUnaryMultiCallable[_traffic_pb2.GetTrafficRequest, _traffic_pb2.GetTrafficResponse]  # type: ignore[assignment]
+    """For the prober: what real calls have shown of each entrypoint."""
+    Notify: _aio.UnaryUnaryMultiCallable[_alert_pb2.NotifyRequest, _alert_pb2.NotifyResponse]  # type: ignore[assignment]
+    """For the prober: signs one message and sends it to a webhook, once."""
     Probe: _aio.UnaryUnaryMultiCallable[_executor_pb2.ProbeRequest, _executor_pb2.ProbeResponse]  # type: ignore[assignment]
     """Checks one entrypoint for the prober, by the path and the credentials of a real call."""
     AwaitRevision: _aio.UnaryUnaryMultiCallable[_executor_pb2.AwaitRevisionRequest, _executor_pb2.AwaitRevisionResponse]  # type: ignore[assignment]
@@ -164,6 +187,46 @@ class ExecutorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_executor_pb2.GetStatsResponse, _abc.Awaitable[_executor_pb2.GetStatsResponse]]:
         """Counts events and their cost, by capability and reason."""
+
+    @_abc_1.abstractmethod
+    def GetUsage(
+        self,
+        request: _report_pb2.GetUsageRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_report_pb2.GetUsageResponse, _abc.Awaitable[_report_pb2.GetUsageResponse]]:
+        """Returns calls rolled up by capability and principal, at a cost that the log's size does not set."""
+
+    @_abc_1.abstractmethod
+    def ListExpiries(
+        self,
+        request: _alert_pb2.ListExpiriesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_alert_pb2.ListExpiriesResponse, _abc.Awaitable[_alert_pb2.ListExpiriesResponse]]:
+        """Says when the workspace's certificates and credentials expire."""
+
+    @_abc_1.abstractmethod
+    def AppendEvents(
+        self,
+        request: _executor_pb2.AppendEventsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_executor_pb2.AppendEventsResponse, _abc.Awaitable[_executor_pb2.AppendEventsResponse]]:
+        """For the router and the prober: adds their events to the log."""
+
+    @_abc_1.abstractmethod
+    def GetTraffic(
+        self,
+        request: _traffic_pb2.GetTrafficRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_traffic_pb2.GetTrafficResponse, _abc.Awaitable[_traffic_pb2.GetTrafficResponse]]:
+        """For the prober: what real calls have shown of each entrypoint."""
+
+    @_abc_1.abstractmethod
+    def Notify(
+        self,
+        request: _alert_pb2.NotifyRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_alert_pb2.NotifyResponse, _abc.Awaitable[_alert_pb2.NotifyResponse]]:
+        """For the prober: signs one message and sends it to a webhook, once."""
 
     @_abc_1.abstractmethod
     def Probe(

@@ -23,27 +23,32 @@ _sym_db = _symbol_database.Default()
 
 
 from agent_reach.v1 import health_pb2 as agent__reach_dot_v1_dot_health__pb2
+from agent_reach.v1 import report_pb2 as agent__reach_dot_v1_dot_report__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x61gent_reach/v1/prober.proto\x12\x0e\x61gent_reach.v1\x1a\x1b\x61gent_reach/v1/health.proto\"-\n\x10GetHealthRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03\x65nv\x18\x02 \x01(\t\"I\n\x11GetHealthResponse\x12\x34\n\ncapability\x18\x01 \x01(\x0b\x32 .agent_reach.v1.CapabilityHealth\"G\n\x11ListHealthRequest\x12\x0b\n\x03\x65nv\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"e\n\x12ListHealthResponse\x12\x36\n\x0c\x63\x61pabilities\x18\x01 \x03(\x0b\x32 .agent_reach.v1.CapabilityHealth\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"/\n\x12WatchHealthRequest\x12\x0b\n\x03\x65nv\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"\x80\x01\n\x13WatchHealthResponse\x12\x36\n\x0c\x63\x61pabilities\x18\x01 \x03(\x0b\x32 .agent_reach.v1.CapabilityHealth\x12\x31\n\x07removed\x18\x02 \x03(\x0b\x32 .agent_reach.v1.CapabilityHealth2\x90\x02\n\rProberService\x12P\n\tGetHealth\x12 .agent_reach.v1.GetHealthRequest\x1a!.agent_reach.v1.GetHealthResponse\x12S\n\nListHealth\x12!.agent_reach.v1.ListHealthRequest\x1a\".agent_reach.v1.ListHealthResponse\x12X\n\x0bWatchHealth\x12\".agent_reach.v1.WatchHealthRequest\x1a#.agent_reach.v1.WatchHealthResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x61gent_reach/v1/prober.proto\x12\x0e\x61gent_reach.v1\x1a\x1b\x61gent_reach/v1/health.proto\x1a\x1b\x61gent_reach/v1/report.proto\"-\n\x10GetHealthRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03\x65nv\x18\x02 \x01(\t\"I\n\x11GetHealthResponse\x12\x34\n\ncapability\x18\x01 \x01(\x0b\x32 .agent_reach.v1.CapabilityHealth\"G\n\x11ListHealthRequest\x12\x0b\n\x03\x65nv\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"e\n\x12ListHealthResponse\x12\x36\n\x0c\x63\x61pabilities\x18\x01 \x03(\x0b\x32 .agent_reach.v1.CapabilityHealth\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"/\n\x12WatchHealthRequest\x12\x0b\n\x03\x65nv\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"\x80\x01\n\x13WatchHealthResponse\x12\x36\n\x0c\x63\x61pabilities\x18\x01 \x03(\x0b\x32 .agent_reach.v1.CapabilityHealth\x12\x31\n\x07removed\x18\x02 \x03(\x0b\x32 .agent_reach.v1.CapabilityHealth\",\n\x0fProbeNowRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03\x65nv\x18\x02 \x01(\t\"\x12\n\x10ProbeNowResponse2\xb1\x03\n\rProberService\x12P\n\tGetHealth\x12 .agent_reach.v1.GetHealthRequest\x1a!.agent_reach.v1.GetHealthResponse\x12S\n\nListHealth\x12!.agent_reach.v1.ListHealthRequest\x1a\".agent_reach.v1.ListHealthResponse\x12X\n\x0bWatchHealth\x12\".agent_reach.v1.WatchHealthRequest\x1a#.agent_reach.v1.WatchHealthResponse0\x01\x12M\n\x08ProbeNow\x12\x1f.agent_reach.v1.ProbeNowRequest\x1a .agent_reach.v1.ProbeNowResponse\x12P\n\tGetReport\x12 .agent_reach.v1.GetReportRequest\x1a!.agent_reach.v1.GetReportResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'agent_reach.v1.prober_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_GETHEALTHREQUEST']._serialized_start=76
-  _globals['_GETHEALTHREQUEST']._serialized_end=121
-  _globals['_GETHEALTHRESPONSE']._serialized_start=123
-  _globals['_GETHEALTHRESPONSE']._serialized_end=196
-  _globals['_LISTHEALTHREQUEST']._serialized_start=198
-  _globals['_LISTHEALTHREQUEST']._serialized_end=269
-  _globals['_LISTHEALTHRESPONSE']._serialized_start=271
-  _globals['_LISTHEALTHRESPONSE']._serialized_end=372
-  _globals['_WATCHHEALTHREQUEST']._serialized_start=374
-  _globals['_WATCHHEALTHREQUEST']._serialized_end=421
-  _globals['_WATCHHEALTHRESPONSE']._serialized_start=424
-  _globals['_WATCHHEALTHRESPONSE']._serialized_end=552
-  _globals['_PROBERSERVICE']._serialized_start=555
-  _globals['_PROBERSERVICE']._serialized_end=827
+  _globals['_GETHEALTHREQUEST']._serialized_start=105
+  _globals['_GETHEALTHREQUEST']._serialized_end=150
+  _globals['_GETHEALTHRESPONSE']._serialized_start=152
+  _globals['_GETHEALTHRESPONSE']._serialized_end=225
+  _globals['_LISTHEALTHREQUEST']._serialized_start=227
+  _globals['_LISTHEALTHREQUEST']._serialized_end=298
+  _globals['_LISTHEALTHRESPONSE']._serialized_start=300
+  _globals['_LISTHEALTHRESPONSE']._serialized_end=401
+  _globals['_WATCHHEALTHREQUEST']._serialized_start=403
+  _globals['_WATCHHEALTHREQUEST']._serialized_end=450
+  _globals['_WATCHHEALTHRESPONSE']._serialized_start=453
+  _globals['_WATCHHEALTHRESPONSE']._serialized_end=581
+  _globals['_PROBENOWREQUEST']._serialized_start=583
+  _globals['_PROBENOWREQUEST']._serialized_end=627
+  _globals['_PROBENOWRESPONSE']._serialized_start=629
+  _globals['_PROBENOWRESPONSE']._serialized_end=647
+  _globals['_PROBERSERVICE']._serialized_start=650
+  _globals['_PROBERSERVICE']._serialized_end=1083
 # @@protoc_insertion_point(module_scope)

@@ -4,6 +4,7 @@ import grpc
 import warnings
 
 from agent_reach.v1 import prober_pb2 as agent__reach_dot_v1_dot_prober__pb2
+from agent_reach.v1 import report_pb2 as agent__reach_dot_v1_dot_report__pb2
 
 GRPC_GENERATED_VERSION = '1.86.1'
 GRPC_VERSION = grpc.__version__
@@ -50,6 +51,16 @@ class ProberServiceStub:
                 request_serializer=agent__reach_dot_v1_dot_prober__pb2.WatchHealthRequest.SerializeToString,
                 response_deserializer=agent__reach_dot_v1_dot_prober__pb2.WatchHealthResponse.FromString,
                 _registered_method=True)
+        self.ProbeNow = channel.unary_unary(
+                '/agent_reach.v1.ProberService/ProbeNow',
+                request_serializer=agent__reach_dot_v1_dot_prober__pb2.ProbeNowRequest.SerializeToString,
+                response_deserializer=agent__reach_dot_v1_dot_prober__pb2.ProbeNowResponse.FromString,
+                _registered_method=True)
+        self.GetReport = channel.unary_unary(
+                '/agent_reach.v1.ProberService/GetReport',
+                request_serializer=agent__reach_dot_v1_dot_report__pb2.GetReportRequest.SerializeToString,
+                response_deserializer=agent__reach_dot_v1_dot_report__pb2.GetReportResponse.FromString,
+                _registered_method=True)
 
 
 class ProberServiceServicer:
@@ -77,6 +88,20 @@ class ProberServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ProbeNow(self, request, context):
+        """Runs a capability's checks at once, and returns what each found.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetReport(self, request, context):
+        """Reports on use and reliability: overall, or for one owner or agent.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ProberServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -94,6 +119,16 @@ def add_ProberServiceServicer_to_server(servicer, server):
                     servicer.WatchHealth,
                     request_deserializer=agent__reach_dot_v1_dot_prober__pb2.WatchHealthRequest.FromString,
                     response_serializer=agent__reach_dot_v1_dot_prober__pb2.WatchHealthResponse.SerializeToString,
+            ),
+            'ProbeNow': grpc.unary_unary_rpc_method_handler(
+                    servicer.ProbeNow,
+                    request_deserializer=agent__reach_dot_v1_dot_prober__pb2.ProbeNowRequest.FromString,
+                    response_serializer=agent__reach_dot_v1_dot_prober__pb2.ProbeNowResponse.SerializeToString,
+            ),
+            'GetReport': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetReport,
+                    request_deserializer=agent__reach_dot_v1_dot_report__pb2.GetReportRequest.FromString,
+                    response_serializer=agent__reach_dot_v1_dot_report__pb2.GetReportResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -178,6 +213,60 @@ class ProberService:
             '/agent_reach.v1.ProberService/WatchHealth',
             agent__reach_dot_v1_dot_prober__pb2.WatchHealthRequest.SerializeToString,
             agent__reach_dot_v1_dot_prober__pb2.WatchHealthResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ProbeNow(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/agent_reach.v1.ProberService/ProbeNow',
+            agent__reach_dot_v1_dot_prober__pb2.ProbeNowRequest.SerializeToString,
+            agent__reach_dot_v1_dot_prober__pb2.ProbeNowResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetReport(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/agent_reach.v1.ProberService/GetReport',
+            agent__reach_dot_v1_dot_report__pb2.GetReportRequest.SerializeToString,
+            agent__reach_dot_v1_dot_report__pb2.GetReportResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -4,6 +4,7 @@ isort:skip_file
 """
 
 from agent_reach.v1 import prober_pb2 as _prober_pb2
+from agent_reach.v1 import report_pb2 as _report_pb2
 from collections import abc as _abc
 from grpc import aio as _aio
 import abc as _abc_1
@@ -39,6 +40,10 @@ class ProberServiceStub:
     """Returns the health of the capabilities that the caller may see, in pages."""
     WatchHealth: _grpc.UnaryStreamMultiCallable[_prober_pb2.WatchHealthRequest, _prober_pb2.WatchHealthResponse]
     """Sends the health of everything selected, then of each capability whose health changes."""
+    ProbeNow: _grpc.UnaryUnaryMultiCallable[_prober_pb2.ProbeNowRequest, _prober_pb2.ProbeNowResponse]
+    """Runs a capability's checks at once, and returns what each found."""
+    GetReport: _grpc.UnaryUnaryMultiCallable[_report_pb2.GetReportRequest, _report_pb2.GetReportResponse]
+    """Reports on use and reliability: overall, or for one owner or agent."""
 
 @_typing.type_check_only
 class ProberServiceAsyncStub(ProberServiceStub):
@@ -51,6 +56,10 @@ class ProberServiceAsyncStub(ProberServiceStub):
     """Returns the health of the capabilities that the caller may see, in pages."""
     WatchHealth: _aio.UnaryStreamMultiCallable[_prober_pb2.WatchHealthRequest, _prober_pb2.WatchHealthResponse]  # type: ignore[assignment]
     """Sends the health of everything selected, then of each capability whose health changes."""
+    ProbeNow: _aio.UnaryUnaryMultiCallable[_prober_pb2.ProbeNowRequest, _prober_pb2.ProbeNowResponse]  # type: ignore[assignment]
+    """Runs a capability's checks at once, and returns what each found."""
+    GetReport: _aio.UnaryUnaryMultiCallable[_report_pb2.GetReportRequest, _report_pb2.GetReportResponse]  # type: ignore[assignment]
+    """Reports on use and reliability: overall, or for one owner or agent."""
 
 class ProberServiceServicer(metaclass=_abc_1.ABCMeta):
     """Checks providers, and says how they are."""
@@ -78,5 +87,21 @@ class ProberServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_prober_pb2.WatchHealthResponse], _abc.AsyncIterator[_prober_pb2.WatchHealthResponse]]:
         """Sends the health of everything selected, then of each capability whose health changes."""
+
+    @_abc_1.abstractmethod
+    def ProbeNow(
+        self,
+        request: _prober_pb2.ProbeNowRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_prober_pb2.ProbeNowResponse, _abc.Awaitable[_prober_pb2.ProbeNowResponse]]:
+        """Runs a capability's checks at once, and returns what each found."""
+
+    @_abc_1.abstractmethod
+    def GetReport(
+        self,
+        request: _report_pb2.GetReportRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_report_pb2.GetReportResponse, _abc.Awaitable[_report_pb2.GetReportResponse]]:
+        """Reports on use and reliability: overall, or for one owner or agent."""
 
 def add_ProberServiceServicer_to_server(servicer: ProberServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -113,9 +113,10 @@ class Courier:
                 lane.in_flight -= 1
                 lane.origin.in_flight -= 1
                 lane.breaker.record(permit, mark, monotonic())
-            if mark is Mark.FAILED:
-                # Other callers are shown this, so it holds nothing that the provider said.
-                lane.last_fault = f"{answer.reason} {answer.status or ''}".strip()
+            if mark is not Mark.NONE:
+                # Stale data spares the breaker, but counts against the provider's health.
+                failed, now = mark is Mark.FAILED or answer.reason == Reason.STALE_DATA, monotonic()
+                lane.note(answer, failed=failed, milliseconds=(now - started) * 1000, now=now)
         elapsed = round((monotonic() - started) * 1000, 3)
         call.attempts.append(
             Attempt(

@@ -1,11 +1,17 @@
 """What this executor remembers about each target between calls."""
 
 import asyncio
+import math
+from collections import defaultdict
 from weakref import WeakValueDictionary
 
+from agent_reach.results import Delivery
+from agent_reach.v1.traffic_pb2 import GetTrafficRequest, GetTrafficResponse, Traffic
+from executor_svc.adapters.base import Answer
 from executor_svc.delivery.breaker import Breaker
 from executor_svc.delivery.retries import RetryBudget
 from reach_core.catalog.model import Target
+from reach_core.latency import bucket_of
 
 _FORGET_AFTER = 600.0
 
@@ -14,29 +20,51 @@ class Origin:
     """Shared by one workspace's lanes to one host, so that no tenant uses up another's cap."""
 
     in_flight = 0
+    # When a real call to it last succeeded.
+    succeeded = -math.inf
 
 
 class Lane:
-    __slots__ = (
-        "breaker",
-        "budget",
-        "fingerprint",
-        "in_flight",
-        "instance",
-        "last_fault",
-        "origin",
-        "used",
-    )
-
     def __init__(self, target: Target, origin: Origin, now: float) -> None:
-        self.origin = origin
+        self.target = target.to_proto()
         self.fingerprint = target.endpoint.fingerprint
         self.instance = target.instance
+        self.origin = origin
         self.breaker = Breaker()
         self.budget = RetryBudget(now)
         self.in_flight = 0
+        self.created = now
         self.used = 0.0
+        self.attempts = 0
+        self.failures: dict[str, int] = defaultdict(int)
+        self.latencies: dict[int, int] = defaultdict(int)
+        self.succeeded: float | None = None
+        self.failed = 0.0
         self.last_fault = ""
+
+    def note(self, answer: Answer, *, failed: bool, milliseconds: float, now: float) -> None:
+        self.attempts += 1
+        if answer.delivery is Delivery.ANSWERED:
+            self.latencies[bucket_of(milliseconds)] += 1
+        if failed:
+            self.failures[answer.reason] += 1
+            # Other callers are shown this, so it holds nothing that the provider said.
+            self.last_fault, self.failed = f"{answer.reason} {answer.status or ''}".strip(), now
+        elif not answer.reason:
+            self.succeeded = self.origin.succeeded = now
+
+    def traffic(self, now: float) -> Traffic:
+        return Traffic(
+            target=self.target,
+            epoch=self.created,
+            attempts=self.attempts,
+            failures=self.failures,
+            latencies=self.latencies,
+            seconds_since_success=None if self.succeeded is None else now - self.succeeded,
+            breaker=self.breaker.circuit(now),
+            last_error=self.last_fault,
+            seconds_since_error=now - self.failed if self.last_fault else 0,
+        )
 
 
 class Lanes:
@@ -53,6 +81,18 @@ class Lanes:
             )
             lane = self._lanes[target.key] = Lane(target, origin, now)
         return lane
+
+    def traffic(self, request: GetTrafficRequest, now: float) -> GetTrafficResponse:
+        since = now - (request.within_seconds or math.inf)
+        return GetTrafficResponse(
+            entrypoints=[
+                lane.traffic(now)
+                for lane in self._lanes.values()
+                if lane.attempts
+                and lane.used >= since
+                and request.capability in ("", lane.target.capability)
+            ]
+        )
 
     def forget_idle(self, now: float) -> None:
         self._lanes = {

@@ -12,7 +12,7 @@ from agent_reach.v1.event_pb2 import EventFilter
 from executor_svc.db.tables import events
 from reach_core.access.caller import Caller
 
-KINDS = ("call", "drift", "approval", "resolution")
+KINDS = ("call", "drift", "approval", "resolution", "health", "alert", "missed")
 _LONGEST_FILTER = 1000
 _is_id = re.compile(r"[0-9a-f]{24}|[0-9a-f]{32}").fullmatch
 

@@ -23,3 +23,9 @@ class EventRpc(Servicer):
         self, caller: Caller, request: pb.GetStatsRequest, _: Context
     ) -> pb.GetStatsResponse:
         return await self._events.get_stats(caller, request)
+
+    @unary
+    async def AppendEvents(
+        self, caller: Caller, request: pb.AppendEventsRequest, _: Context
+    ) -> pb.AppendEventsResponse:
+        return self._events.append_events(caller, request)

@@ -51,6 +51,16 @@ class EventService:
             used += event.ByteSize()
         return response
 
+    def append_events(
+        self, caller: Caller, request: pb.AppendEventsRequest
+    ) -> pb.AppendEventsResponse:
+        require(caller, "AppendEvents")
+        for item in request.items:
+            fields = {name: getattr(item.event, name) for name in _AS_STORED}
+            time = item.event.time.ToMicroseconds() / 1e6
+            self.log.append(Event(time, item.workspace, duration_ms=0.0, **fields))
+        return pb.AppendEventsResponse()
+
     async def get_stats(self, caller: Caller, request: pb.GetStatsRequest) -> pb.GetStatsResponse:
         require(caller, "GetStats")
         request.filter.kind = request.filter.kind or "call"

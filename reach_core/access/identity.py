@@ -28,7 +28,7 @@ def caller_of(catalog: Catalog, origin: Origin, now: float, *, parked: bool = Fa
         )
     if (
         origin.visiting
-        and origin.visiting not in catalog.workspaces
+        and origin.visiting not in (DEFAULT_WORKSPACE, *catalog.workspaces)
         and _compose(principal, origin, "", ())
     ):
         raise ReachError(
@@ -78,7 +78,7 @@ def _stands(catalog: Catalog, key_id: str, now: float) -> bool:
 def _compose(principal: Caller, origin: Origin, session_key: str, live: tuple[int, ...]) -> Caller:
     caller = replace(principal, origin=origin, env=origin.env, end_user=origin.end_user)
     if origin.visiting:
-        if not caller.rules_platform:
+        if not (caller.rules_platform or Role.SERVICE in caller.roles):
             raise ReachError(
                 Reason.PERMISSION_DENIED,
                 f"Only an admin of the workspace {DEFAULT_WORKSPACE!r} can act in another.",

@@ -39,17 +39,24 @@ RPC_ROLES: dict[str, frozenset[Role]] = {
     "InvokeBatch": AGENTS,
     "Preflight": AGENTS,
     "GetCall": AGENTS | APPROVERS,
-    "ListCalls": AGENTS | APPROVERS,
+    "ListCalls": AGENTS | APPROVERS | SERVICES,
     "Approve": AGENTS | APPROVERS,  # an agent can only deny its own call
     "Resolve": OPERATORS,
-    "ListEvents": OPERATORS,
-    "GetStats": OPERATORS,
+    "ListEvents": OPERATORS | SERVICES,
+    "GetStats": OPERATORS | SERVICES,
+    "GetUsage": OPERATORS | SERVICES,
+    "ListExpiries": OPERATORS | SERVICES,
+    "AppendEvents": SERVICES,
+    "GetTraffic": SERVICES,
+    "Notify": SERVICES,
     "Probe": SERVICES,
     "AwaitRevision": ANYONE,
     # Prober
     "GetHealth": AGENTS | PROVIDERS,
     "ListHealth": AGENTS | PROVIDERS,
     "WatchHealth": AGENTS | PROVIDERS,
+    "ProbeNow": OPERATORS,
+    "GetReport": OPERATORS,
 }
 
 

@@ -1,0 +1,1 @@
+"""What the executor does for alerts: it alone holds secrets and opens connections."""

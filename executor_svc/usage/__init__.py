@@ -1,0 +1,1 @@
+"""Calls, rolled up for reports."""

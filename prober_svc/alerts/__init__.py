@@ -1,0 +1,1 @@
+"""Alerts: noticing what needs a person, and telling a webhook."""

@@ -1,0 +1,98 @@
+"""Real traffic, gathered from every executor."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from agent_reach.connection import Connection
+from agent_reach.errors import ReachError
+from agent_reach.v1.health_pb2 import TargetRef
+from agent_reach.v1.traffic_pb2 import GetTrafficRequest, GetTrafficResponse, Traffic
+from reach_core.catalog.mirror import Mirror
+from reach_core.catalog.records import Key, Kind
+
+# Longer than an executor remembers an idle entrypoint would be pointless; shorter than a missed
+# poll would count its totals twice.
+_WITHIN = 60.0
+_REMEMBER_POLLS = 1000
+
+
+@dataclass(slots=True)
+class Calls:
+    """What one entrypoint got since the last poll, over all executors."""
+
+    target: TargetRef
+    attempts: int = 0
+    failures: Counter[str] = field(default_factory=Counter)
+    latencies: Counter[int] = field(default_factory=Counter)
+
+
+# By `Target.key`.
+Listener = Callable[[Mapping[str, Calls]], None]
+
+
+def key_of(target: TargetRef) -> str:
+    return str(
+        Key(target.workspace, target.env, Kind.VERDICT, f"{target.capability}/{target.entrypoint}")
+    )
+
+
+async def ask_executors(
+    mirror: Mirror, connection: Connection, request: GetTrafficRequest
+) -> dict[str, list[Traffic]]:
+    """By the id of each executor that answered."""
+
+    async def ask(address: str) -> GetTrafficResponse | None:
+        try:
+            return await connection.call(request, GetTrafficResponse, timeout=2, address=address)
+        except ReachError:
+            return None
+
+    members = mirror.catalog.running("executor")
+    answers = await asyncio.gather(*(ask(member.address) for member in members))
+    return {m.id: list(a.entrypoints) for m, a in zip(members, answers, strict=True) if a}
+
+
+class TrafficFeed:
+    def __init__(self, mirror: Mirror, connection: Connection, interval: float) -> None:
+        self.listeners: list[Listener] = []
+        self._mirror = mirror
+        self._connection = connection
+        self._interval = interval
+        self._polls = 0
+        self._known: set[str] = set()
+        self._totals: dict[tuple[str, str], tuple[Traffic, int]] = {}
+
+    async def run(self) -> None:
+        """Tell the listeners after each poll, also when there was no call."""
+        while True:
+            news = await self._poll()
+            for listener in self.listeners:
+                listener(news)
+            await asyncio.sleep(self._interval)
+
+    async def _poll(self) -> dict[str, Calls]:
+        self._polls += 1
+        # The first poll takes every total, as the zero that later calls are counted from.
+        request = GetTrafficRequest(within_seconds=_WITHIN if self._known else 0)
+        answers = await ask_executors(self._mirror, self._connection, request)
+        news: dict[str, Calls] = {}
+        for executor, entrypoints in answers.items():
+            for now in entrypoints:
+                key = key_of(now.target)
+                before, _ = self._totals.get((executor, key), (Traffic(), 0))
+                self._totals[executor, key] = now, self._polls
+                before = before if before.epoch == now.epoch else Traffic()
+                if self._known and now.attempts > before.attempts:
+                    calls = news.setdefault(key, Calls(now.target))
+                    calls.attempts += now.attempts - before.attempts
+                    calls.failures += Counter(dict(now.failures)) - Counter(dict(before.failures))
+                    calls.latencies += Counter(dict(now.latencies)) - Counter(
+                        dict(before.latencies)
+                    )
+        self._known = self._known or set(answers)
+        if not self._polls % 100:
+            recent = self._polls - _REMEMBER_POLLS
+            self._totals = {key: each for key, each in self._totals.items() if each[1] > recent}
+        return news
