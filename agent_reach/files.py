@@ -16,7 +16,7 @@ from agent_reach.yamltext import BadText, parse_yaml
 MAX_FILE_BYTES = 64 * 1024 * 1024
 _JSON_SUFFIXES = {".json", ".jsonl"}
 _SUFFIXES = {".yaml", ".yml"} | _JSON_SUFFIXES
-_WITHOUT_ENVIRONMENT = {"principal", "workspace", "issuer"}
+_WITHOUT_ENVIRONMENT = {"principal", "workspace", "issuer", "webhook"}
 _SPACE = re.compile(r"\s*")
 
 

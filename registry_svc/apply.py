@@ -35,6 +35,7 @@ MANAGERS = {
     Kind.API_KEY: ADMINS,
     Kind.WORKSPACE: ADMINS,
     Kind.ISSUER: ADMINS,
+    Kind.WEBHOOK: ADMINS,
 }
 # These reach beyond one workspace.
 PLATFORM_KINDS = {Kind.WORKSPACE, Kind.ISSUER}

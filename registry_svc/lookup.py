@@ -15,7 +15,7 @@ from reach_core.catalog.records import NONE, Key, Kind, Stored, reference
 from registry_svc.apply import MANAGERS, SHARED_KINDS, require_manager, require_platform
 from registry_svc.view import View
 
-_WORKSPACE_WIDE = {Kind.PRINCIPAL, Kind.API_KEY, Kind.WORKSPACE, Kind.ISSUER}
+_WORKSPACE_WIDE = {Kind.PRINCIPAL, Kind.API_KEY, Kind.WORKSPACE, Kind.ISSUER, Kind.WEBHOOK}
 
 
 def managed_kind(caller: Caller, name: str) -> Kind:

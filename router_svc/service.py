@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from agent_reach.tools import Format, parse_format
 from agent_reach.errors import ReachError, Reason, shorten
+from agent_reach.tools import Format, parse_format
 from agent_reach.v1 import router_pb2 as pb
 from reach_core.access.caller import Caller
 from reach_core.access.decision import Facts, choose_scope

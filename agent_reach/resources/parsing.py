@@ -15,11 +15,22 @@ from agent_reach.resources.credential import Credential
 from agent_reach.resources.policy import Policy, Quota
 from agent_reach.resources.principal import Issuer, Principal
 from agent_reach.resources.routing import Routing
+from agent_reach.resources.webhook import Webhook
 from agent_reach.resources.workspace import Workspace
 
 KINDS: dict[str, type[Resource]] = {
     kind.__name__: kind
-    for kind in (Capability, Principal, Credential, Policy, Quota, Routing, Workspace, Issuer)
+    for kind in (
+        Capability,
+        Principal,
+        Credential,
+        Policy,
+        Quota,
+        Routing,
+        Webhook,
+        Workspace,
+        Issuer,
+    )
 }
 
 

@@ -17,6 +17,7 @@ from agent_reach.resources import (
     Principal,
     Quota,
     Routing,
+    Webhook,
     Workspace,
     parse_resource,
 )
@@ -86,6 +87,8 @@ class CatalogBuilder:
                     draft.set("workspaces", key.name, _read(key, text, _as(Workspace)) or shut)
                 case Kind.ISSUER:
                     draft.set("issuers", (key.workspace, key.name), _read(key, text, _as(Issuer)))
+                case Kind.WEBHOOK:
+                    draft.set("webhooks", (key.workspace, key.name), _read(key, text, _as(Webhook)))
                 case Kind.SESSION_KEY:
                     draft.set("session_keys", key.name, _read(key, text, _text))
                 case Kind.CREDENTIAL:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from agent_reach.resources import Credential, Issuer, Quota, Routing, Workspace
+from agent_reach.resources import Credential, Issuer, Quota, Routing, Webhook, Workspace
 from agent_reach.v1 import health_pb2
 from reach_core.access.caller import Caller
 from reach_core.access.policies import Rule
@@ -165,6 +165,7 @@ class Catalog:
     api_keys: Mapping[str, tuple[str, ApiKey]] = field(default_factory=dict)
     workspaces: Mapping[str, Workspace] = field(default_factory=dict)
     issuers: Mapping[tuple[str, str], Issuer] = field(default_factory=dict)
+    webhooks: Mapping[tuple[str, str], Webhook] = field(default_factory=dict)
     session_keys: Mapping[str, str] = field(default_factory=dict, repr=False)
     verdicts: Mapping[str, Verdict] = field(default_factory=dict)
     members: Mapping[str, Member] = field(default_factory=dict)

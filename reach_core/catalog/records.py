@@ -21,6 +21,7 @@ class Kind(StrEnum):
     WORKSPACE = "Workspace"  # belongs to no workspace itself
     ISSUER = "Issuer"
     ROUTING = "Routing"
+    WEBHOOK = "Webhook"
     RELEASE = "Release"
     SESSION_KEY = "SessionKey"
     API_KEY = "ApiKey"
