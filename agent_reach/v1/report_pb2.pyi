@@ -3,8 +3,11 @@
 isort:skip_file
 """
 
+from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
+from google.protobuf.internal import containers as _containers
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -18,33 +21,203 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class GetUsageRequest(_message.Message):
-    """Selects rolled-up calls."""
+    """Selects rolled-up calls of the caller's workspace and environments. An empty filter selects all.
+    Calls are kept by the minute for 6 hours, and by the hour for 30 days.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    SINCE_FIELD_NUMBER: _builtins.int
+    UNTIL_FIELD_NUMBER: _builtins.int
+    ENV_FIELD_NUMBER: _builtins.int
+    CAPABILITY_FIELD_NUMBER: _builtins.int
+    PRINCIPAL_FIELD_NUMBER: _builtins.int
+    BY_CAPABILITY_FIELD_NUMBER: _builtins.int
+    BY_PRINCIPAL_FIELD_NUMBER: _builtins.int
+    BY_ENV_FIELD_NUMBER: _builtins.int
+    STEP_SECONDS_FIELD_NUMBER: _builtins.int
+    WITHOUT_LATENCIES_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    env: _builtins.str
+    capability: _builtins.str
+    """A name, in which `*` stands for any text."""
+    principal: _builtins.str
+    by_capability: _builtins.bool
+    """With no grouping there is one group, or none if there was no call."""
+    by_principal: _builtins.bool
+    by_env: _builtins.bool
+    step_seconds: _builtins.int
+    """Groups by time, in steps counted from 1970: whole hours, or whole minutes if `since` is within
+    the last 6 hours. Zero does not group by time. A step without calls has no group.
+    """
+    without_latencies: _builtins.bool
+    """Leaves out the histograms, so that a page holds more groups."""
+    page_token: _builtins.str
+    """From the last response. The rest of the request must be the same."""
+    @_builtins.property
+    def since(self) -> _timestamp_pb2.Timestamp:
+        """Rounded down to the minute, or to the hour if minutes are not kept or steps are hours.
+        Default: 24 hours before `until`.
+        """
+
+    @_builtins.property
+    def until(self) -> _timestamp_pb2.Timestamp:
+        """Exclusive, and rounded up likewise. Default: now."""
+
     def __init__(
         self,
+        *,
+        since: _timestamp_pb2.Timestamp | None = ...,
+        until: _timestamp_pb2.Timestamp | None = ...,
+        env: _builtins.str = ...,
+        capability: _builtins.str = ...,
+        principal: _builtins.str = ...,
+        by_capability: _builtins.bool = ...,
+        by_principal: _builtins.bool = ...,
+        by_env: _builtins.bool = ...,
+        step_seconds: _builtins.int = ...,
+        without_latencies: _builtins.bool = ...,
+        page_token: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["since", b"since", "until", b"until"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["by_capability", b"by_capability", "by_env", b"by_env", "by_principal", b"by_principal", "capability", b"capability", "env", b"env", "page_token", b"page_token", "principal", b"principal", "since", b"since", "step_seconds", b"step_seconds", "until", b"until", "without_latencies", b"without_latencies"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GetUsageRequest: _TypeAlias = GetUsageRequest  # noqa: Y015
 
 @_typing.final
-class GetUsageResponse(_message.Message):
-    """Rolled-up calls."""
+class Usage(_message.Message):
+    """The calls of one group. A field that is not grouped by is empty."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class Ending(_message.Message):
+        """The calls that ended one way."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        OUTCOME_FIELD_NUMBER: _builtins.int
+        REASON_FIELD_NUMBER: _builtins.int
+        COUNT_FIELD_NUMBER: _builtins.int
+        outcome: _builtins.str
+        """OK, FAILED, UNKNOWN or PENDING. A call that waited is counted again when it ends."""
+        reason: _builtins.str
+        """Empty for those that did not fail."""
+        count: _builtins.int
+        def __init__(
+            self,
+            *,
+            outcome: _builtins.str = ...,
+            reason: _builtins.str = ...,
+            count: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "outcome", b"outcome", "reason", b"reason"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class LatenciesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.int
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.int = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    TIME_FIELD_NUMBER: _builtins.int
+    ENV_FIELD_NUMBER: _builtins.int
+    CAPABILITY_FIELD_NUMBER: _builtins.int
+    PRINCIPAL_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    COST_FIELD_NUMBER: _builtins.int
+    ENDINGS_FIELD_NUMBER: _builtins.int
+    LATENCIES_FIELD_NUMBER: _builtins.int
+    env: _builtins.str
+    capability: _builtins.str
+    """Also empty for calls to a name that does not exist."""
+    principal: _builtins.str
+    count: _builtins.int
+    """The sum of `endings`."""
+    cost: _builtins.float
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp:
+        """The start of the step."""
+
+    @_builtins.property
+    def endings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Usage.Ending]: ...
+    @_builtins.property
+    def latencies(self) -> _containers.ScalarMap[_builtins.int, _builtins.int]:
+        """Bucket N counts the calls that took up to 1.2^N ms. Only calls that tried a provider are in
+        it: no refusal, replay or cached answer.
+        """
+
     def __init__(
         self,
+        *,
+        time: _timestamp_pb2.Timestamp | None = ...,
+        env: _builtins.str = ...,
+        capability: _builtins.str = ...,
+        principal: _builtins.str = ...,
+        count: _builtins.int = ...,
+        cost: _builtins.float = ...,
+        endings: _abc.Iterable[Global___Usage.Ending] | None = ...,
+        latencies: _abc.Mapping[_builtins.int, _builtins.int] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["time", b"time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["capability", b"capability", "cost", b"cost", "count", b"count", "endings", b"endings", "env", b"env", "latencies", b"latencies", "principal", b"principal", "time", b"time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Usage: _TypeAlias = Usage  # noqa: Y015
+
+@_typing.final
+class GetUsageResponse(_message.Message):
+    """A page of groups, ordered by time, environment, capability and principal."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    GROUPS_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    UNTIL_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    """Empty on the last page."""
+    @_builtins.property
+    def groups(self) -> _containers.RepeatedCompositeFieldContainer[Global___Usage]: ...
+    @_builtins.property
+    def since(self) -> _timestamp_pb2.Timestamp:
+        """The range after rounding."""
+
+    @_builtins.property
+    def until(self) -> _timestamp_pb2.Timestamp: ...
+    def __init__(
+        self,
+        *,
+        groups: _abc.Iterable[Global___Usage] | None = ...,
+        since: _timestamp_pb2.Timestamp | None = ...,
+        until: _timestamp_pb2.Timestamp | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["since", b"since", "until", b"until"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["groups", b"groups", "next_page_token", b"next_page_token", "since", b"since", "until", b"until"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -52,18 +225,43 @@ Global___GetUsageResponse: _TypeAlias = GetUsageResponse  # noqa: Y015
 
 @_typing.final
 class GetReportRequest(_message.Message):
-    """Selects a report."""
+    """Selects a report on the caller's workspace and environments."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    SINCE_FIELD_NUMBER: _builtins.int
+    ENV_FIELD_NUMBER: _builtins.int
+    OWNER_FIELD_NUMBER: _builtins.int
+    AGENT_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    env: _builtins.str
+    """Default: all that the caller can reach."""
+    owner: _builtins.str
+    """Only the capabilities of this owner."""
+    agent: _builtins.str
+    """Only this principal's calls, and the capabilities that it may call."""
+    limit: _builtins.int
+    """The length of each list. Zero means 10, and the most is 200."""
+    @_builtins.property
+    def since(self) -> _timestamp_pb2.Timestamp:
+        """Default: 24 hours ago. The Reach Score is always that of the last 24 hours."""
+
     def __init__(
         self,
+        *,
+        since: _timestamp_pb2.Timestamp | None = ...,
+        env: _builtins.str = ...,
+        owner: _builtins.str = ...,
+        agent: _builtins.str = ...,
+        limit: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "owner", b"owner", "since", b"since", "subject", b"subject"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "env", b"env", "limit", b"limit", "owner", b"owner", "since", b"since", "subject", b"subject"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType_subject: _TypeAlias = _typing.Literal["owner", "agent"]  # noqa: Y015
+    _WhichOneofArgType_subject: _TypeAlias = _typing.Literal["subject", b"subject"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_subject) -> _WhichOneofReturnType_subject | None: ...
 
 Global___GetReportRequest: _TypeAlias = GetReportRequest  # noqa: Y015
 
@@ -73,12 +271,17 @@ class GetReportResponse(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    JSON_FIELD_NUMBER: _builtins.int
+    json: _builtins.str
+    """What `reach report --json` prints; docs/reports.md describes it."""
     def __init__(
         self,
+        *,
+        json: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["json", b"json"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

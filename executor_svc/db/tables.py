@@ -58,6 +58,9 @@ calls = Table(
     Index("calls_by_settled", "settled", sqlite_where=_SETTLED, postgresql_where=_SETTLED),
 )
 
+# Spelled out, because a database uses a partial index only for a query that repeats its condition.
+NOT_A_CALL = text("kind <> 'call'")
+
 events = Table(
     "events",
     metadata,
@@ -79,4 +82,23 @@ events = Table(
     Index("events_by_time", "time"),
     Index("events_by_call", "call_id"),
     Index("events_by_trace", "trace_id"),
+    Index("events_by_kind", "kind", "time", sqlite_where=NOT_A_CALL, postgresql_where=NOT_A_CALL),
+)
+
+# The `call` events, counted. `usage/rollup.py` says how.
+rollups = Table(
+    "rollups",
+    metadata,
+    Column("span", Integer, primary_key=True),
+    Column("start", BigInteger, primary_key=True),
+    Column("workspace", Text, primary_key=True),
+    Column("env", Text, primary_key=True),
+    Column("capability", Text, primary_key=True),
+    Column("principal", Text, primary_key=True),
+    Column("outcome", Text, primary_key=True),
+    Column("reason", Text, primary_key=True),
+    Column("bucket", Integer, primary_key=True),
+    Column("calls", BigInteger, nullable=False),
+    Column("cost", Double, nullable=False),
+    sqlite_with_rowid=False,
 )

@@ -78,7 +78,7 @@ def events_of(call: Call, result: Result) -> list[Event]:
         detail["note"] = redactor.message(result.note)
     if result.warnings:
         detail["warnings"] = [redactor.message(each) for each in result.warnings[:_MOST_WARNINGS]]
-    if call.attempts:
+    if call.attempts:  # last, which is how the rollups tell that there were any
         detail["attempts"] = _attempts(call, profile, redactor)
     end_user, now = caller.end_user, monotonic()
     event = Event(

@@ -6,13 +6,14 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from executor_svc.db.bulk import insert_rows
+from executor_svc.usage.rollup import roll_up
 
 
 class Event(NamedTuple):
     time: float
     workspace: str
     env: str
-    kind: str  # call, drift, approval or resolution
+    kind: str  # one of `queries.KINDS`
     call_id: str
     trace_id: str
     principal: str
@@ -27,3 +28,4 @@ class Event(NamedTuple):
 
 def insert_events(connection: Connection, events: Sequence[Event]) -> None:
     insert_rows(connection, "events", Event._fields, events)
+    roll_up(connection, events)

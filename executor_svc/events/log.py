@@ -1,10 +1,12 @@
 """Events on their way to the database. Recording one never waits."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
 import structlog
+from sqlalchemy import Connection
 
 from agent_reach.results import Result
 from executor_svc.call import Call
@@ -66,11 +68,8 @@ class EventLog:
             await asyncio.shield(self._writing)
 
     async def forget_old(self) -> None:
-        step = partial(queries.forget, await self._database.now() - KEPT_FOR, _ROWS_AT_ONCE)
-        deleted = _ROWS_AT_ONCE
-        while deleted == _ROWS_AT_ONCE:
-            await asyncio.sleep(0.01)  # a backlog must not keep the writer busy
-            deleted = await self._database.write(step)
+        older_than = await self._database.now() - KEPT_FOR
+        await delete_gently(self._database, partial(queries.forget, older_than))
 
     async def _keep_forgetting(self) -> None:
         while True:
@@ -96,3 +95,11 @@ class EventLog:
         if self.dropped > self._reported:
             log.error("audit events were dropped", count=self.dropped - self._reported)
             self._reported = self.dropped
+
+
+async def delete_gently(database: Database, step: Callable[[int, Connection], int]) -> None:
+    """`step` deletes up to so many rows, and says how many it did."""
+    deleted = _ROWS_AT_ONCE
+    while deleted == _ROWS_AT_ONCE:
+        await asyncio.sleep(0.01)  # a backlog must not keep the writer busy
+        deleted = await database.write(partial(step, _ROWS_AT_ONCE))

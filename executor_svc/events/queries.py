@@ -4,12 +4,23 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, delete, false, func, or_, select
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Table,
+    and_,
+    delete,
+    false,
+    func,
+    or_,
+    select,
+    true,
+)
 
 from agent_reach.errors import ReachError, Reason, shorten
 from agent_reach.results import Outcome
 from agent_reach.v1.event_pb2 import EventFilter
-from executor_svc.db.tables import events
+from executor_svc.db.tables import NOT_A_CALL, events
 from reach_core.access.caller import Caller
 
 KINDS = ("call", "drift", "approval", "resolution", "health", "alert", "missed")
@@ -22,30 +33,20 @@ c = events.c
 
 def conditions_of(caller: Caller, asked: EventFilter) -> list[ColumnElement[bool]]:
     """What was asked, within what the caller may see. Raises `ReachError` for a bad filter."""
-    exact = {
-        "kind": _one_of("A kind", asked.kind.lower(), KINDS),
-        "outcome": _one_of("An outcome", asked.outcome.upper(), tuple(Outcome)),
-        "reason": asked.reason.upper(),
-        "principal": asked.principal,
-        "end_user": asked.end_user,
-        "env": asked.env,
-    }
-    texts = [*exact.values(), asked.capability]
-    if any("\0" in text or len(text) > _LONGEST_FILTER for text in texts):
-        raise _bad(f"A filter has at most {_LONGEST_FILTER:,} characters, and no NUL.")
-    if asked.env and not caller.reaches(asked.env):
-        raise ReachError(
-            Reason.PERMISSION_DENIED,
-            f"{caller.principal!r} has no access to the environment {shorten(asked.env, 60)!r}.",
-        )
-    found = [c.workspace == caller.workspace]
-    found += [c[name] == value for name, value in exact.items() if value]
-    if caller.env:
-        found.append(c.env == caller.env)
-    if not caller.envs.everything:
-        found.append(or_(false(), *map(_env_matches, caller.envs.texts)))
-    if asked.capability:
-        found.append(_matches(c.capability, asked.capability))
+    kind = _one_of("A kind", asked.kind.lower(), KINDS)
+    found = selected(
+        events,
+        caller,
+        asked.capability,
+        env=asked.env,
+        kind=kind,
+        outcome=_one_of("An outcome", asked.outcome.upper(), tuple(Outcome)),
+        reason=asked.reason.upper(),
+        principal=asked.principal,
+        end_user=asked.end_user,
+    )
+    if kind and kind != "call":
+        found.append(and_(true(), NOT_A_CALL))
     if asked.failed:
         found.append(c.outcome.in_([Outcome.FAILED.value, Outcome.UNKNOWN.value]))
     if asked.HasField("since"):
@@ -59,6 +60,28 @@ def conditions_of(caller: Caller, asked: EventFilter) -> list[ColumnElement[bool
                 "nor a trace id (32)."
             )
         found.append((c.call_id if len(wanted) == 24 else c.trace_id) == wanted)
+    return found
+
+
+def selected(
+    table: Table, caller: Caller, capability: str, **exact: str
+) -> list[ColumnElement[bool]]:
+    """The rows with these values, among those that the caller may see."""
+    if any("\0" in text or len(text) > _LONGEST_FILTER for text in (capability, *exact.values())):
+        raise _bad(f"A filter has at most {_LONGEST_FILTER:,} characters, and no NUL.")
+    if (env := exact["env"]) and not caller.reaches(env):
+        raise ReachError(
+            Reason.PERMISSION_DENIED,
+            f"{caller.principal!r} has no access to the environment {shorten(env, 60)!r}.",
+        )
+    found = [table.c.workspace == caller.workspace]
+    found += [table.c[name] == value for name, value in exact.items() if value]
+    if caller.env:
+        found.append(table.c.env == caller.env)
+    if not caller.envs.everything:
+        found.append(or_(false(), *(_env_matches(table.c.env, each) for each in caller.envs.texts)))
+    if capability:
+        found.append(_matches(table.c.capability, capability))
     return found
 
 
@@ -103,11 +126,11 @@ def _matches(column: ColumnElement[str], pattern: str) -> ColumnElement[bool]:
     return column.like(re.sub(r"([%_/])", r"/\1", pattern).replace("*", "%"), escape="/")
 
 
-def _env_matches(pattern: str) -> ColumnElement[bool]:
+def _env_matches(column: ColumnElement[str], pattern: str) -> ColumnElement[bool]:
     """This one grants access, so it cannot use LIKE, which ignores letter case on SQLite."""
     if "*" not in pattern:
-        return c.env == pattern
-    return c.env.regexp_match(f"^{'.*'.join(map(re.escape, pattern.split('*')))}$")
+        return column == pattern
+    return column.regexp_match(f"^{'.*'.join(map(re.escape, pattern.split('*')))}$")
 
 
 def _one_of(what: str, value: str, known: Sequence[str]) -> str:

@@ -87,8 +87,42 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index("events_by_call", "events", ["call_id"], unique=False)
+    op.create_index(
+        "events_by_kind",
+        "events",
+        ["kind", "time"],
+        unique=False,
+        sqlite_where=sa.text("kind <> 'call'"),
+        postgresql_where=sa.text("kind <> 'call'"),
+    )
     op.create_index("events_by_time", "events", ["time"], unique=False)
     op.create_index("events_by_trace", "events", ["trace_id"], unique=False)
+    op.create_table(
+        "rollups",
+        sa.Column("span", sa.Integer(), nullable=False),
+        sa.Column("start", sa.BigInteger(), nullable=False),
+        sa.Column("workspace", sa.Text(), nullable=False),
+        sa.Column("env", sa.Text(), nullable=False),
+        sa.Column("capability", sa.Text(), nullable=False),
+        sa.Column("principal", sa.Text(), nullable=False),
+        sa.Column("outcome", sa.Text(), nullable=False),
+        sa.Column("reason", sa.Text(), nullable=False),
+        sa.Column("bucket", sa.Integer(), nullable=False),
+        sa.Column("calls", sa.BigInteger(), nullable=False),
+        sa.Column("cost", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint(
+            "span",
+            "start",
+            "workspace",
+            "env",
+            "capability",
+            "principal",
+            "outcome",
+            "reason",
+            "bucket",
+        ),
+        sqlite_with_rowid=False,
+    )
     op.create_table(
         "store",
         sa.Column("id", sa.Text(), nullable=False),

@@ -1,0 +1,56 @@
+"""Reading the rollups, and forgetting the old ones."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, and_, delete, func, literal_column, or_, select
+from sqlalchemy import tuple_ as row_of
+
+from executor_svc.db.tables import rollups
+from executor_svc.events.queries import Conditions
+from executor_svc.usage.rollup import HOUR, KEPT_FOR, MINUTE, UNTIMED
+
+c = rollups.c
+Columns = Sequence[ColumnElement[Any]]
+
+
+def down(time: float, span: int) -> int:
+    return math.floor(time / span) * span
+
+
+def up(time: float, span: int) -> int:
+    return math.ceil(time / span) * span
+
+
+def between(since: int, until: int, *, minutes_only: bool) -> ColumnElement[bool]:
+    """Whole hours come from the rows of hours, and the ragged ends from those of minutes."""
+    first, last = up(since, HOUR), down(until, HOUR)
+    parts = [(MINUTE, since, first), (HOUR, first, last), (MINUTE, last, until)]
+    if minutes_only or first > last:
+        parts = [(MINUTE, since, until)]
+    return or_(*(and_(c.span == span, c.start >= a, c.start < b) for span, a, b in parts))
+
+
+def step_of(seconds: int) -> ColumnElement[int]:
+    # Not a parameter: PostgreSQL must see the same expression in SELECT and in GROUP BY.
+    return c.start - c.start % literal_column(str(seconds))
+
+
+def sums(
+    conditions: Conditions, keys: Columns, timed: bool, limit: int, connection: Connection
+) -> Sequence[Any]:
+    """Rows of the keys, outcome, reason, bucket, calls and cost, in the order of the keys."""
+    grouped = [*keys, c.outcome, c.reason]
+    bucket = c.bucket if timed else literal_column(str(UNTIMED))
+    query = select(*grouped, bucket, func.sum(c.calls), func.sum(c.cost)).where(*conditions)
+    grouped += [c.bucket] if timed else []
+    return connection.execute(query.group_by(*grouped).order_by(*grouped).limit(limit)).all()
+
+
+def forget(span: int, now: float, limit: int, connection: Connection) -> int:
+    # An hour late, so that a range which has just been rounded is still whole.
+    before = down(now - KEPT_FOR[span] - HOUR, span)
+    key = list(rollups.primary_key.columns)
+    old = select(*key).where(c.span == span, c.start < before).limit(limit)
+    return connection.execute(delete(rollups).where(row_of(*key).in_(old))).rowcount

@@ -1,0 +1,54 @@
+"""Counting calls in the transaction that logs them, so that the counts and the log always agree.
+
+A row counts the calls of one minute or hour that ended alike and took about as long. Rows are only
+added to, which is why any number of executors can share them.
+"""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from sqlalchemy import Connection
+
+from executor_svc.db.bulk import insert_rows
+from executor_svc.db.tables import rollups
+from reach_core.latency import bucket_of
+
+if TYPE_CHECKING:
+    from executor_svc.events.event import Event
+
+MINUTE, HOUR = 60, 3600
+KEPT_FOR = {MINUTE: 6 * HOUR, HOUR: 30 * 24 * HOUR}
+UNTIMED = -1  # the bucket of calls that tried no provider
+
+# `attempts` is the last field of a detail and its only list of objects. Decoding the detail to
+# look for it would cost more than all the rest.
+_END_OF_ATTEMPTS = "}]}"
+_COLUMNS = tuple(rollups.c.keys())
+_ADDING = (
+    f" ON CONFLICT ({','.join(rollups.primary_key.columns.keys())}) DO UPDATE"
+    " SET calls = rollups.calls + excluded.calls, cost = rollups.cost + excluded.cost"
+)
+
+
+def roll_up(connection: Connection, events: Iterable["Event"]) -> None:
+    minutes: dict[tuple[Any, ...], list[float]] = {}
+    for time, workspace, env, kind, _, _, who, _, name, outcome, reason, ms, cost, detail in events:
+        if kind != "call":
+            continue
+        bucket = bucket_of(ms) if detail.endswith(_END_OF_ATTEMPTS) else UNTIMED
+        key = (time // MINUTE, workspace, env, name, who, outcome, reason, bucket)
+        if sums := minutes.get(key):
+            sums[0] += 1
+            sums[1] += cost
+        else:
+            minutes[key] = [1, cost]
+    rows: dict[tuple[Any, ...], list[float]] = {}
+    for key, (calls, cost) in minutes.items():
+        start = int(key[0]) * MINUTE
+        for span in KEPT_FOR:
+            sums = rows.setdefault((span, start - start % span, *key[1:]), [0, 0.0])
+            sums[0] += calls
+            sums[1] += cost
+    # In one order for everyone, or two executors could each hold a row that the other waits for.
+    ordered = [(*key, *rows[key]) for key in sorted(rows)]
+    insert_rows(connection, rollups.name, _COLUMNS, ordered, _ADDING)
