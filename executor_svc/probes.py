@@ -1,44 +1,124 @@
 """The prober's checks, sent by the path of a real call. They bypass breaker and fallback."""
 
 from time import monotonic, time
+from typing import Any
+from uuid import uuid4
 
+from agent_reach import jsontext
 from agent_reach.errors import ReachError, Reason
+from agent_reach.resources import Idempotency
+from agent_reach.results import Delivery, Outcome
 from agent_reach.v1.executor_pb2 import ProbeResponse
 from executor_svc.adapters.base import Answer, Outbound
 from executor_svc.delivery.credentials import needs_end_user
+from executor_svc.delivery.lanes import Lanes
 from executor_svc.delivery.sender import Sender
+from executor_svc.events.event import Event
+from executor_svc.events.log import EventLog
 from executor_svc.results.reading import read_answer
+from reach_core.catalog.card import Card
+from reach_core.catalog.health import JUST_SUCCEEDED
 from reach_core.catalog.model import Scope, Target
 from reach_core.expressions import EvaluationError
 
 PING_TIMEOUT = 1.0
 
 
-async def probe(sender: Sender, scope: Scope, target: Target, *, business: bool) -> ProbeResponse:
+async def ping(sender: Sender, lanes: Lanes, scope: Scope, target: Target) -> ProbeResponse:
+    """A message without a reason says that the ping failed, and a real call stands in for it."""
     started = monotonic()
-    answer = await (_business if business else _ping)(sender, scope, target)
+    answer = await sender.send(scope, Outbound(target, {}, PING_TIMEOUT), ping=True)
+    if answer.reason not in ("", Reason.CREDENTIAL_FAILED) and _has_just_served(lanes, target):
+        answer.reason = ""
+    return _response(scope, target, answer, started)
+
+
+async def probe(sender: Sender, log: EventLog, scope: Scope, target: Target) -> ProbeResponse:
+    card, started = target.card, monotonic()
+    if (spec := card.spec.probe) is None:
+        raise ReachError(Reason.NOT_FOUND, f"{card.name} has no business probe.")
+    if spec.is_closed(time()):
+        raise ReachError(Reason.CONFLICT, f"{card.name} is outside its maintenance window.")
+    arguments, _ = card.inputs.prepare(spec.arguments)
+    headers = {"x-reach-env": scope.env, "x-reach-probe": "1"}
+    if spec.dry_run:
+        # After `prepare`, so that nothing drops or converts what keeps the write from applying.
+        arguments = arguments | spec.dry_run.arguments
+        headers |= {name.lower(): value for name, value in spec.dry_run.headers.items()}
+        _require_sendable(target, arguments, spec.dry_run.arguments)
+    probe_id = uuid4().hex[:24]
+    if not card.is_read and target.endpoint.spec.idempotency is Idempotency.HEADER:
+        headers["idempotency-key"] = f'"{probe_id}"'
+    answer = Answer(Delivery.MAYBE_SENT, Reason.CANCELLED, in_doubt=True)
+    try:
+        outbound = Outbound(target, arguments, target.endpoint.timeout, headers=headers)
+        answer = await sender.send(scope, outbound)
+    finally:
+        if spec.window:
+            log.append(_audit_event(probe_id, target, answer, started))
+    if read_answer(card, answer, time()):
+        _judge(card, answer, arguments, dry=spec.dry_run is not None)
+    return _response(scope, target, answer, started)
+
+
+def _has_just_served(lanes: Lanes, target: Target) -> bool:
+    now, http = monotonic(), target.endpoint.spec.http
+    lane = lanes.of(target, now)
+    # A health path speaks for one service, and a gateway has many behind one origin.
+    succeeded = lane.succeeded if http and http.health_path else lane.origin.succeeded
+    return succeeded is not None and now - succeeded <= JUST_SUCCEEDED
+
+
+def _require_sendable(target: Target, arguments: dict[str, Any], dry: dict[str, Any]) -> None:
+    endpoint, http = target.endpoint, target.endpoint.spec.http
+    faults = [f"{each.path} {each.message}" for each in endpoint.violations(arguments)]
+    for name in dry.keys() - endpoint.url.variables:
+        placement = http.arguments.get(name) if http else None
+        sent_as = (placement and placement.name) or name
+        fixed_headers = [header.lower() for header in http.headers] if http else []
+        if sent_as in endpoint.url.query_names or sent_as.lower() in fixed_headers:
+            faults.append(f"the entrypoint fixes {sent_as!r}, so the write would be real")
+    if faults:
+        raise ReachError(Reason.INVALID_RESOURCE, f"Correct `probe.dry_run`: {faults[0]}.")
+
+
+def _response(scope: Scope, target: Target, answer: Answer, started: float) -> ProbeResponse:
     elapsed = (monotonic() - started) * 1000
     if answer.status in (401, 403) and needs_end_user(scope, target):
         return ProbeResponse(duration_ms=elapsed)  # a probe has no end user, so this is expected
     return ProbeResponse(reason=answer.reason, message=answer.message, duration_ms=elapsed)
 
 
-async def _ping(sender: Sender, scope: Scope, target: Target) -> Answer:
-    return await sender.send(scope, Outbound(target, {}, PING_TIMEOUT), ping=True)
-
-
-async def _business(sender: Sender, scope: Scope, target: Target) -> Answer:
-    card = target.card
-    if card.spec.probe is None:
-        raise ReachError(Reason.NOT_FOUND, f"{card.name} has no business probe.")
-    arguments, _ = card.inputs.prepare(card.spec.probe.arguments)
-    headers = {"x-reach-env": scope.env, "x-reach-probe": "1"}
-    answer = await sender.send(
-        scope, Outbound(target, arguments, target.endpoint.timeout, headers=headers)
+def _audit_event(probe_id: str, target: Target, answer: Answer, started: float) -> Event:
+    spec = target.card.spec
+    failure = Outcome.UNKNOWN if answer.in_doubt else Outcome.FAILED
+    detail = {
+        "entrypoint": target.id,
+        "version": spec.version,
+        "dry_run": bool(spec.probe and spec.probe.dry_run),
+        "status": answer.status,
+    }
+    return Event(
+        time=time(),
+        workspace=target.workspace,
+        env=spec.env,
+        kind="probe",
+        call_id=probe_id,
+        trace_id="",
+        principal="",
+        end_user="",
+        capability=spec.name,
+        outcome=str(failure if answer.reason else Outcome.OK),
+        reason=str(answer.reason),
+        duration_ms=(monotonic() - started) * 1000,
+        cost=0.0,
+        detail=jsontext.encode(detail).decode(),
     )
-    if not read_answer(card, answer, time()):
-        return answer
-    if card.output and (drift := card.output.violations(answer.data)):
+
+
+def _judge(card: Card, answer: Answer, arguments: dict[str, Any], *, dry: bool) -> None:
+    # A dry run makes nothing, so its answer need not look like that of the real write.
+    if card.output and not dry and (drift := card.output.violations(answer.data)):
         answer.reason = Reason.SCHEMA_MISMATCH
         answer.message = f"The answer breaks output_schema: {drift[0].path} {drift[0].message}"
     elif card.expect:
@@ -49,4 +129,3 @@ async def _business(sender: Sender, scope: Scope, target: Target) -> Answer:
             fault = f"failed ({error})"
         if fault:
             answer.reason, answer.message = Reason.ASSERTION_FAILED, f"`{card.expect.text}` {fault}"
-    return answer

@@ -26,7 +26,7 @@ from executor_svc.ledger.owners import Owner
 from executor_svc.notices.service import NoticeService
 from executor_svc.pipeline import Pipeline
 from executor_svc.preflight import Preflight
-from executor_svc.probes import probe
+from executor_svc.probes import ping, probe
 from executor_svc.resumer import Resumer
 from executor_svc.settings import ExecutorSettings
 from executor_svc.usage.service import UsageService
@@ -126,7 +126,14 @@ class ExecutorService:
         if (target := catalog.target(ref)) is None:
             raise ReachError(Reason.NOT_FOUND, "This executor does not know that target.")
         scope = catalog.scope(ref.workspace, ref.env)
-        return await probe(self._sender, scope, target, business=request.business)
+        if not request.business:
+            return await ping(self._sender, self._courier.lanes, scope, target)
+        try:
+            return await probe(self._sender, self._log, scope, target)
+        finally:
+            spec = target.card.spec.probe
+            if target.card.invalidates and spec and not spec.dry_run:
+                self.pipeline.cache.invalidate(scope, target.card.invalidates)
 
     async def await_revision(
         self, caller: Caller, request: pb.AwaitRevisionRequest

@@ -19,13 +19,13 @@ class ProberRpc(Servicer):
     async def GetHealth(
         self, caller: Caller, request: pb.GetHealthRequest, _: Context
     ) -> pb.GetHealthResponse:
-        return self._service.get_health(caller, request)
+        return await self._service.get_health(caller, request)
 
     @unary
     async def ListHealth(
         self, caller: Caller, request: pb.ListHealthRequest, _: Context
     ) -> pb.ListHealthResponse:
-        return self._service.list_health(caller, request)
+        return await self._service.list_health(caller, request)
 
     @streaming
     def WatchHealth(

@@ -1,15 +1,20 @@
 """The prober. The leader checks providers; every prober answers, from the stored verdicts."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import replace
 
 import structlog
 
 from agent_reach.connection import Connection
+from agent_reach.errors import ReachError, Reason
 from agent_reach.v1 import prober_pb2 as pb
 from prober_svc.alerts.service import AlertService
 from prober_svc.context import ProberContext
+from prober_svc.details import add_details
+from prober_svc.health.track import Outcome
+from prober_svc.probing.examiner import Examiner
 from prober_svc.probing.term import Term, leader
 from prober_svc.reports.service import ReportService
 from prober_svc.settings import ProberSettings
@@ -18,13 +23,15 @@ from prober_svc.views import Watcher, named_entries, render
 from reach_core.access.caller import Caller
 from reach_core.access.decision import choose_scope, find_entry, reachable_scopes
 from reach_core.access.rpcs import require
-from reach_core.catalog.health import Verdict
+from reach_core.catalog.health import State, Verdict, health_of, verdict_on
 from reach_core.catalog.mirror import Mirror
-from reach_core.catalog.model import Catalog
+from reach_core.catalog.model import Catalog, Target
 from reach_core.serving.events import EventSink
 from reach_core.serving.paging import page
 
 log = structlog.get_logger()
+
+_CHECKS_AT_ONCE = 32
 
 
 class ProberService:
@@ -36,9 +43,10 @@ class ProberService:
         member_id: str,
         events: EventSink,
     ) -> None:
-        self._settings = settings
         self._mirror = mirror
-        self._connection = connection
+        self._examiner = Examiner(mirror, connection)
+        self._term: Term | None = None
+        self._on_request = asyncio.Semaphore(_CHECKS_AT_ONCE)
         self._member_id = member_id
         traffic = TrafficFeed(mirror, connection, settings.ping_interval)
         self._context = ProberContext(settings, mirror, connection, member_id, events, traffic)
@@ -56,20 +64,52 @@ class ProberService:
                 continue
             log.info("leading the probers", member=self._member_id)
             inherited = {**inherited, **seen.verdicts}
-            term = Term(self._settings, self._mirror, self._connection, self._member_id, inherited)
-            self._context.traffic.listeners.clear()
+            term = self._term = Term(self._context, self._examiner, inherited)
+            self._context.traffic.listeners[:] = [term.observe]
             async with asyncio.TaskGroup() as tasks:
                 beside = (self._context.traffic, AlertService(self._context, self.reports))
                 running = [tasks.create_task(each.run()) for each in beside]
                 inherited = await term.run()
+                self._term = None
                 for task in running:
                     task.cancel()
 
     async def probe_now(self, caller: Caller, request: pb.ProbeNowRequest) -> pb.ProbeNowResponse:
         require(caller, "ProbeNow")
-        return pb.ProbeNowResponse()
+        catalog = self._mirror.catalog
+        entry = find_entry(choose_scope(catalog, caller, request.env), caller, request.name)
+        if not (entry.enabled and entry.targets):
+            why = health_of(entry, catalog.verdicts).reason
+            raise ReachError(Reason.UNAVAILABLE, f"{entry.name} cannot be probed. {why}")
+        checks = await asyncio.gather(
+            *(
+                self._check_now(target, business)
+                for target in entry.targets
+                for business in ((False, True) if target.card.spec.probe else (False,))
+            )
+        )
+        bad = (Outcome.FAILED.name, Outcome.MISSED.name)
+        return pb.ProbeNowResponse(checks=checks, passed=all(c.outcome not in bad for c in checks))
 
-    def get_health(self, caller: Caller, request: pb.GetHealthRequest) -> pb.GetHealthResponse:
+    async def _check_now(self, target: Target, business: bool) -> pb.CheckResult:
+        async with self._on_request:
+            started = time.monotonic()
+            finding = await self._examiner.examine(target, business, {target.key})
+        is_healthy = verdict_on(target, self._mirror.catalog.verdicts).state is State.HEALTHY
+        if self._term and finding.outcome is (Outcome.FAILED if is_healthy else Outcome.PASSED):
+            self._term.hurry(target.key)  # the verdict may be out of date
+        return pb.CheckResult(
+            entrypoint=target.id,
+            check="business" if business else "ping",
+            outcome=finding.outcome.name,
+            cause=finding.cause,
+            message=finding.message,
+            duration_ms=round((time.monotonic() - started) * 1000, 1),
+        )
+
+    async def get_health(
+        self, caller: Caller, request: pb.GetHealthRequest
+    ) -> pb.GetHealthResponse:
         require(caller, "GetHealth")
         catalog = self._mirror.catalog
         scope = choose_scope(catalog, caller, request.env)
@@ -79,11 +119,13 @@ class ProberService:
             others = {key: each for key, each in scope.listings.items() if key != name}
             scope = replace(scope, listings=others)
         entry = find_entry(scope, caller, request.name)
-        return pb.GetHealthResponse(
-            capability=render(catalog, caller, scope.env, request.name, entry)
-        )
+        health = render(catalog, caller, scope.env, request.name, entry)
+        await add_details(self._context, catalog, caller.workspace, [health])
+        return pb.GetHealthResponse(capability=health)
 
-    def list_health(self, caller: Caller, request: pb.ListHealthRequest) -> pb.ListHealthResponse:
+    async def list_health(
+        self, caller: Caller, request: pb.ListHealthRequest
+    ) -> pb.ListHealthResponse:
         require(caller, "ListHealth")
         catalog = self._mirror.catalog
         # A space sorts before anything in a name, so the order is by environment first.
@@ -96,6 +138,7 @@ class ProberService:
         found, token = page(
             rows, request.page_size, request.page_token, lambda row: render(catalog, caller, *row)
         )
+        await add_details(self._context, catalog, caller.workspace, found)
         return pb.ListHealthResponse(capabilities=found, next_page_token=token)
 
     async def watch_health(

@@ -39,13 +39,15 @@ def key_of(target: TargetRef) -> str:
 
 
 async def ask_executors(
-    mirror: Mirror, connection: Connection, request: GetTrafficRequest
+    mirror: Mirror, connection: Connection, request: GetTrafficRequest, patience: float = 2.0
 ) -> dict[str, list[Traffic]]:
     """By the id of each executor that answered."""
 
     async def ask(address: str) -> GetTrafficResponse | None:
         try:
-            return await connection.call(request, GetTrafficResponse, timeout=2, address=address)
+            return await connection.call(
+                request, GetTrafficResponse, timeout=patience, address=address
+            )
         except ReachError:
             return None
 

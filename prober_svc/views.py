@@ -31,7 +31,7 @@ def visible_places(catalog: Catalog, caller: Caller, env: str) -> Iterator[Place
 
 def render(catalog: Catalog, caller: Caller, env: str, name: str, entry: Entry) -> CapabilityHealth:
     health = health_of(entry, catalog.verdicts)
-    return CapabilityHealth(
+    message = CapabilityHealth(
         name=name,
         env=env,
         version=entry.card.spec.version if entry.card else "",
@@ -47,6 +47,9 @@ def render(catalog: Catalog, caller: Caller, env: str, name: str, entry: Entry) 
             for target in entry.targets
         ],
     )
+    if health.since:
+        message.since.FromMilliseconds(round(health.since * 1000))
+    return message
 
 
 class Watcher:

@@ -1,7 +1,6 @@
 """The card. `proto/agent_reach/v1/capability.proto` is its twin, and documents each field."""
 
 from typing import Annotated, Any, Self
-from zoneinfo import ZoneInfo
 
 from pydantic import Field, StringConstraints, field_validator, model_validator
 
@@ -19,6 +18,7 @@ from agent_reach.resources.base import (
 )
 from agent_reach.resources.conversion import Conversion, FieldPath
 from agent_reach.resources.http import Http
+from agent_reach.resources.probe import DryRun, Window, known_zone
 from agent_reach.v1 import capability_pb2
 
 Version = Annotated[
@@ -70,10 +70,7 @@ class Freshness(Model):
     @field_validator("timezone")
     @classmethod
     def _is_known(cls, zone: str) -> str:
-        try:
-            return zone and ZoneInfo(zone).key
-        except (KeyError, ValueError, OSError):
-            raise ValueError(f"{zone!r} is not a time zone; write it like Asia/Shanghai") from None
+        return zone and known_zone(zone)
 
 
 class ResultShape(Model):
@@ -92,6 +89,11 @@ class BusinessProbe(Model):
     every: Annotated[Seconds, Field(ge=1)] = 30.0
     arguments: dict[str, Any] = {}
     expect: str = ""
+    dry_run: DryRun | None = None
+    window: Window | None = None
+
+    def is_closed(self, now: float) -> bool:
+        return self.window is not None and not self.window.seconds_left(now)
 
 
 class Retry(Model):
@@ -170,9 +172,13 @@ class Capability(Resource):
         ids = self.entrypoint_ids
         if repeated := {each for each in ids if ids.count(each) > 1}:
             raise ValueError(f"two entrypoints have the id {min(repeated)!r}")
-        if self.probe and self.effect is not Effect.READ:
-            raise ValueError("a probe would apply this write for real; remove `probe`")
         is_read = self.effect is Effect.READ
+        if self.probe and is_read == bool(self.probe.dry_run or self.probe.window):
+            raise ValueError(
+                "`probe.dry_run` and `probe.window` are for writes only"
+                if is_read
+                else "a probe would apply this write for real; give it `dry_run` or `window`"
+            )
         for field in ("lock", "require_key", "verify", "invalidates") if is_read else ("cache",):
             if getattr(self, field):
                 raise ValueError(f"`{field}` is for {'writes' if is_read else 'reads'} only")

@@ -142,21 +142,33 @@ class EntrypointHealth(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     ORIGIN_FIELD_NUMBER: _builtins.int
     VERDICT_FIELD_NUMBER: _builtins.int
+    BREAKER_FIELD_NUMBER: _builtins.int
+    LAST_ERROR_FIELD_NUMBER: _builtins.int
+    LAST_ERROR_TIME_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     origin: _builtins.str
     """Scheme, host and port."""
+    breaker: _builtins.str
+    """CLOSED, HALF_OPEN or OPEN: the worst over all executors. Empty in a watch, or if none answered."""
+    last_error: _builtins.str
+    """The reason and status of the last real call that failed. Empty in a watch."""
     @_builtins.property
     def verdict(self) -> Global___Verdict: ...
+    @_builtins.property
+    def last_error_time(self) -> _timestamp_pb2.Timestamp: ...
     def __init__(
         self,
         *,
         id: _builtins.str = ...,
         origin: _builtins.str = ...,
         verdict: Global___Verdict | None = ...,
+        breaker: _builtins.str = ...,
+        last_error: _builtins.str = ...,
+        last_error_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["verdict", b"verdict"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["last_error_time", b"last_error_time", "verdict", b"verdict"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "origin", b"origin", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["breaker", b"breaker", "id", b"id", "last_error", b"last_error", "last_error_time", b"last_error_time", "origin", b"origin", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -175,6 +187,8 @@ class CapabilityHealth(_message.Message):
     SCORE_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     ENTRYPOINTS_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    CARD_CHANGED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     env: _builtins.str
     version: _builtins.str
@@ -184,6 +198,14 @@ class CapabilityHealth(_message.Message):
     reason: _builtins.str
     @_builtins.property
     def entrypoints(self) -> _containers.RepeatedCompositeFieldContainer[Global___EntrypointHealth]: ...
+    @_builtins.property
+    def since(self) -> _timestamp_pb2.Timestamp:
+        """When the entrypoint that decides its state entered its own. Unset if no verdict decides it."""
+
+    @_builtins.property
+    def card_changed(self) -> _timestamp_pb2.Timestamp:
+        """When its card last changed. Unset in a watch."""
+
     def __init__(
         self,
         *,
@@ -194,10 +216,12 @@ class CapabilityHealth(_message.Message):
         score: _builtins.int = ...,
         reason: _builtins.str = ...,
         entrypoints: _abc.Iterable[Global___EntrypointHealth] | None = ...,
+        since: _timestamp_pb2.Timestamp | None = ...,
+        card_changed: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["card_changed", b"card_changed", "since", b"since"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["entrypoints", b"entrypoints", "env", b"env", "name", b"name", "reason", b"reason", "score", b"score", "state", b"state", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["card_changed", b"card_changed", "entrypoints", b"entrypoints", "env", b"env", "name", b"name", "reason", b"reason", "score", b"score", "since", b"since", "state", b"state", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -208,13 +208,63 @@ class ProbeNowResponse(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    CHECKS_FIELD_NUMBER: _builtins.int
+    PASSED_FIELD_NUMBER: _builtins.int
+    passed: _builtins.bool
+    """False if any check is FAILED or MISSED."""
+    @_builtins.property
+    def checks(self) -> _containers.RepeatedCompositeFieldContainer[Global___CheckResult]: ...
     def __init__(
         self,
+        *,
+        checks: _abc.Iterable[Global___CheckResult] | None = ...,
+        passed: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checks", b"checks", "passed", b"passed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ProbeNowResponse: _TypeAlias = ProbeNowResponse  # noqa: Y015
+
+@_typing.final
+class CheckResult(_message.Message):
+    """One check of one entrypoint."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ENTRYPOINT_FIELD_NUMBER: _builtins.int
+    CHECK_FIELD_NUMBER: _builtins.int
+    OUTCOME_FIELD_NUMBER: _builtins.int
+    CAUSE_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    DURATION_MS_FIELD_NUMBER: _builtins.int
+    entrypoint: _builtins.str
+    check: _builtins.str
+    """ping or business."""
+    outcome: _builtins.str
+    """PASSED, SLOW, FAILED, VOUCHED (the ping failed, but a real call has just succeeded),
+    SKIPPED (outside its window) or MISSED (the executor did not run it).
+    """
+    cause: _builtins.str
+    """A stable reason, such as STALE_DATA."""
+    message: _builtins.str
+    duration_ms: _builtins.float
+    def __init__(
+        self,
+        *,
+        entrypoint: _builtins.str = ...,
+        check: _builtins.str = ...,
+        outcome: _builtins.str = ...,
+        cause: _builtins.str = ...,
+        message: _builtins.str = ...,
+        duration_ms: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "check", b"check", "duration_ms", b"duration_ms", "entrypoint", b"entrypoint", "message", b"message", "outcome", b"outcome"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CheckResult: _TypeAlias = CheckResult  # noqa: Y015

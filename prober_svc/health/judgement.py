@@ -1,24 +1,46 @@
-"""One entrypoint's verdict, from its ping and its business probe."""
+"""One entrypoint's verdict, from its ping, its business probe and its real traffic."""
 
-from prober_svc.health.track import Track
+from agent_reach.errors import Reason
+from prober_svc.health.experience import NO_TRAFFIC, Bands
+from prober_svc.health.track import Outcome, Track
 from reach_core.catalog.health import State, Verdict
 
 DEGRADED_CAP = 60
 CONDEMNED_CAP = 30
+TRAFFIC_WEIGHT = 0.6
 
 
-def judge(ping: Track, business: Track | None, inherited: Verdict | None = None) -> Verdict | None:
+def judge(
+    ping: Track,
+    business: Track | None,
+    inherited: Verdict | None = None,
+    traffic: Bands = NO_TRAFFIC,
+) -> Verdict | None:
     """None while too little is known. `inherited` is what an earlier leader last said."""
     layers = [("ping", ping)]
+    if business and business.last is Outcome.SKIPPED:
+        business = None
     if business:
         layers.append(("business probe", business))
     score = min((track.standing.score for _, track in layers if track.standing), default=0)
+    if traffic.score is not None:
+        score = round((1 - TRAFFIC_WEIGHT) * score + TRAFFIC_WEIGHT * traffic.score)
+
+    def verdict(state: State, score: int, reason: str, cause: str = "") -> Verdict:
+        return Verdict(
+            state,
+            score,
+            reason,
+            cause,
+            latency_ms=traffic.latency_ms,
+            success_rate=traffic.success_rate,
+        )
 
     def first_in(state: State, score: int, wording: str) -> Verdict | None:
         for name, track in layers:
             if track.standing and track.standing.state is state:
                 reason = f"{wording.format(name)} {track.message}".strip()
-                return Verdict(state, score, reason, track.standing.cause)
+                return verdict(state, score, reason, track.standing.cause)
         return None
 
     cap = 0 if ping.state is State.UNREACHABLE else CONDEMNED_CAP
@@ -30,12 +52,23 @@ def judge(ping: Track, business: Track | None, inherited: Verdict | None = None)
     unproven = not all(track.has_passed for _, track in layers)
     if inherited and inherited.state is State.UNREACHABLE and unproven:
         return inherited
+    # Other mirrors may still hold a condemnation that this prober never saw, and DEGRADED on the
+    # way to condemning it again would put it back into routing.
+    if not inherited and any(not (track.has_passed or track.sparing) for _, track in layers):
+        return None
     if degraded := first_in(State.DEGRADED, min(score, DEGRADED_CAP), "Its {} is doing badly."):
         return degraded
     if unproven:
         return inherited
+    # Callers choose their arguments, so their calls can degrade but never condemn.
+    if traffic.cause == Reason.CREDENTIAL_FAILED:
+        reason = "The provider refuses Reach's credential on real calls."
+        return verdict(State.DEGRADED, score, reason, traffic.cause)
+    if traffic.cause:
+        reason = f"Many real calls fail, mostly with {traffic.cause}."
+        return verdict(State.DEGRADED, score, reason, traffic.cause)
     passing = "Its ping and its business probe pass." if business else "Its ping is answered."
-    return Verdict(State.HEALTHY, score, passing)
+    return verdict(State.HEALTHY, score, passing)
 
 
 def alike(one: Verdict | None, other: Verdict | None) -> bool:
@@ -46,5 +79,7 @@ def alike(one: Verdict | None, other: Verdict | None) -> bool:
         one.state is other.state
         and one.cause == other.cause
         and one.score == other.score
+        and one.latency_ms == other.latency_ms
+        and one.success_rate == other.success_rate
         and one.fingerprint == other.fingerprint
     )

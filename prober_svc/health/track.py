@@ -21,7 +21,9 @@ _BAND = 20
 class Outcome(Enum):
     PASSED = auto()
     SLOW = auto()  # passed, but later than the card promises
+    VOUCHED = auto()  # a ping that failed, while a real call has just succeeded
     FAILED = auto()
+    SKIPPED = auto()  # outside its maintenance window
     MISSED = auto()  # the executor did not run it, which says nothing about the provider
 
 
@@ -37,13 +39,18 @@ class Standing(NamedTuple):
     cause: str = ""
 
 
-_PENALTY = {Outcome.PASSED: 0.0, Outcome.SLOW: 0.5, Outcome.FAILED: 1.0}
+_PENALTY = {Outcome.PASSED: 0.0, Outcome.VOUCHED: 0.0, Outcome.SLOW: 0.5, Outcome.FAILED: 1.0}
 
 
 class Track:
-    """`patience` is how many seconds checks may be missed before nothing is known any more."""
+    """`patience` is how many seconds checks may be missed before nothing is known any more.
 
-    def __init__(self, patience: float) -> None:
+    A check that writes is `sparing`: it is never repeated to confirm a suspicion.
+    """
+
+    def __init__(self, patience: float, *, sparing: bool = False) -> None:
+        self.sparing = sparing
+        self.last: Outcome | None = None
         self.standing: Standing | None = None  # None until there is enough to go by
         self.message = ""  # the words for a standing other than healthy
         self.failures = 0  # in a row
@@ -87,7 +94,7 @@ class Track:
         if ticket not in self._open:
             return
         self._open[ticket] = finding
-        overtakes = finding.outcome in (Outcome.PASSED, Outcome.SLOW)
+        overtakes = finding.outcome in (Outcome.PASSED, Outcome.VOUCHED, Outcome.SLOW)
         for earliest, found in list(self._open.items()):
             if found is None and not (overtakes and earliest < ticket):
                 break
@@ -97,6 +104,7 @@ class Track:
                 self._count(found, now)
 
     def _count(self, finding: Finding, now: float) -> None:
+        self.last = finding.outcome
         if finding.outcome is Outcome.MISSED:
             if self._missed_since is None:
                 self._missed_since = now
@@ -104,15 +112,20 @@ class Track:
                 self.standing, self.message = Standing(State.UNCHECKED, 0), finding.message
             return
         self._missed_since = None
+        if finding.outcome is Outcome.SKIPPED:
+            self.standing, self.message, self.failures, self._poor = None, "", 0, 0
+            self._penalties.clear()
+            return
         failed = finding.outcome is Outcome.FAILED
         self.failures = self.failures + 1 if failed else 0
-        self._poor = 0 if finding.outcome is Outcome.PASSED else self._poor + 1
+        self._poor = self._poor + 1 if _PENALTY[finding.outcome] else 0
         self.has_passed |= not failed
         # An outage counts the same however long it lasts, so that the score recovers soon after.
         if self.failures <= CONDEMN_AFTER:
             self._penalties.append(_PENALTY[finding.outcome])
         score = 100 - int(100 * sum(self._penalties) / _WINDOW) // _BAND * _BAND
-        if self._poor >= DEGRADE_AFTER:
+        # With no pass to go by and no recheck to come, one failure is all that is known.
+        if self._poor >= DEGRADE_AFTER or (self.sparing and not self.has_passed):
             state = State.UNREACHABLE if self.failures >= CONDEMN_AFTER else State.DEGRADED
             self.standing, self.message = Standing(state, score, finding.cause), finding.message
         elif self.has_passed:

@@ -55,7 +55,8 @@ class Reporter:
             await asyncio.sleep(_GATHER if stored else _RETRY)
 
     def _is_stored(self, key: str, verdict: Verdict | None) -> bool:
-        return alike(self._mirror.catalog.verdicts.get(key), verdict)
+        stored = None if key in self._mirror.orphans else self._mirror.catalog.verdicts.get(key)
+        return alike(stored, verdict)
 
     async def _store(self, batch: Mapping[str, Verdict | None]) -> bool:
         reports = [_report(key, verdict) for key, verdict in batch.items()]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from prober_svc.changes import Place
+from prober_svc.health.experience import NO_TRAFFIC, Experience, Sample
 from prober_svc.health.judgement import alike, judge
 from prober_svc.health.track import Finding, Outcome, Track
 from prober_svc.probing.schedule import Attempt, Check, Schedule
@@ -19,6 +20,8 @@ _PATIENCE = 2
 _PING_RETRY, _PROBE_RETRY = 4, 10
 
 PingKey = tuple[object, ...]
+# Told of each change of state: the target, the state before and the verdict now.
+Historian = Callable[[Target, State, Verdict], None]
 
 
 @dataclass(slots=True)
@@ -35,7 +38,7 @@ class _Subject:
 
 
 class Roster:
-    """`update` and `finish` return the keys of the verdicts that they changed."""
+    """`update`, `finish` and `observe` return the keys of the verdicts that they changed."""
 
     def __init__(
         self,
@@ -43,12 +46,16 @@ class Roster:
         schedule: Schedule,
         wall_clock: Callable[[], float],
         inherited: Mapping[str, Verdict],
+        historian: Historian,
     ) -> None:
         self.verdicts: dict[str, Verdict] = {}
         self._settings = settings
         self._schedule = schedule
         self._wall_clock = wall_clock
         self._inherited = dict(inherited)
+        self._historian = historian
+        # Only for the targets that were called lately.
+        self._traffic: dict[str, Experience] = {}
         self._subjects: dict[str, _Subject] = {}
         self._keys: dict[Place, set[str]] = {}
         self._pings: dict[PingKey, Check] = {}
@@ -75,15 +82,46 @@ class Roster:
         check, key = attempt.check, attempt.target.key
         standing, was_failing = check.track.standing, check.track.failures
         was_troubled = check.track.state not in (None, State.HEALTHY)
-        self._schedule.finish(attempt, finding)
+        was_skipped = check.track.last is Outcome.SKIPPED
+        skipped = finding.outcome is Outcome.SKIPPED
+        spec = attempt.target.card.spec.probe if check.business and not skipped else None
+        left = spec.window.seconds_left(self._wall_clock()) if spec and spec.window else None
+        self._schedule.finish(attempt, finding, left)
         if finding.outcome is Outcome.MISSED and key in check.targets:
             # The executor may not know this one card, so the next attempt names another.
             check.targets[key] = check.targets.pop(key)
-        if check.track.standing == standing and not was_failing:
+        if check.track.standing == standing and not was_failing and skipped == was_skipped:
             return set()
         if not check.business and check.track.state != (standing and standing.state):
             self._follow_ping(check, was_troubled)
         return self._rejudge(check.targets)
+
+    def observe(self, samples: Iterable[tuple[str, str, Sample]], now: float) -> set[str]:
+        """Take in real calls, each sample with its target's key and fingerprint."""
+        before = {key: each.bands for key, each in self._traffic.items()}
+        for key, fingerprint, sample in samples:
+            subject, verdict = self._subjects.get(key), self.verdicts.get(key)
+            condemned = verdict and verdict.state is State.UNREACHABLE
+            if subject and subject.target.endpoint.fingerprint == fingerprint and not condemned:
+                self._traffic.setdefault(key, Experience()).add(sample)
+        moved = []
+        for key, experience in list(self._traffic.items()):
+            experience.age(now)
+            earlier = before.get(key, NO_TRAFFIC)
+            if experience.bands != earlier:
+                moved.append(key)
+            if experience.bands.cause and not earlier.cause:
+                self.hurry(key)
+            if not experience:
+                del self._traffic[key]
+        return self._rejudge(moved)
+
+    def hurry(self, key: str) -> None:
+        """Check a target now. A probe that writes keeps its turn."""
+        if subject := self._subjects.get(key):
+            self._schedule.hurry(subject.ping)
+            if subject.probe and subject.ping.track.state is not State.UNREACHABLE:
+                self._schedule.hurry(subject.probe)
 
     def _follow_ping(self, ping: Check, was_troubled: bool) -> None:
         """Business probes rest while nothing answers, and run at once when something does."""
@@ -116,7 +154,7 @@ class Roster:
         if (ping := self._pings.get(ping_key)) is None:
             ping = self._pings[ping_key] = self._start(target, False, self._settings.ping_interval)
         spec = target.card.spec.probe
-        probe = self._start(target, True, spec.every) if spec and target.card.is_read else None
+        probe = self._start(target, True, spec.every) if spec else None
         subject = _Subject(target, ping_key, ping, probe, inherited)
         if ping.track.failures:
             # A provider that registers at an address that was dead has most likely come back.
@@ -126,13 +164,16 @@ class Roster:
 
     def _start(self, target: Target, business: bool, interval: float) -> Check:
         retry = self._settings.recheck_interval * (_PROBE_RETRY if business else _PING_RETRY)
-        track = Track(_PATIENCE * self._settings.ping_interval)
+        track = Track(
+            _PATIENCE * self._settings.ping_interval, sparing=business and not target.card.is_read
+        )
         check = Check(business, target.endpoint.origins[0], interval, min(interval, retry), track)
         self._schedule.hurry(check)
         return check
 
     def _dismiss(self, key: str) -> None:
         subject = self._subjects.pop(key)
+        self._traffic.pop(key, None)
         for check in filter(None, (subject.ping, subject.probe)):
             del check.targets[key]
             if not check.targets:
@@ -153,6 +194,8 @@ class Roster:
             earlier = old or self._subjects[key].inherited
             since = earlier.since if earlier and earlier.state is new.state else self._wall_clock()
             self.verdicts[key] = replace(new, since=since)
+            if (before := earlier.state if earlier else State.UNCHECKED) is not new.state:
+                self._historian(self._subjects[key].target, before, new)
         return changed
 
     def _judge(self, key: str) -> Verdict | None:
@@ -162,6 +205,10 @@ class Roster:
             return subject.inherited
         probe = subject.probe.track if subject.probe else None
         verdict = judge(subject.ping.track, probe, subject.inherited)
+        if verdict and verdict.state is State.UNREACHABLE:
+            self._traffic.pop(key, None)  # the calls that met an outage must not outlast it
+        elif experience := self._traffic.get(key):
+            verdict = judge(subject.ping.track, probe, subject.inherited, experience.bands)
         return verdict and replace(verdict, fingerprint=subject.target.endpoint.fingerprint)
 
 
@@ -169,7 +216,7 @@ def _ping_key(scope: Scope, target: Target) -> PingKey:
     """Targets share a ping when it would be the same request."""
     endpoint = target.endpoint
     path = endpoint.spec.http.health_path if endpoint.spec.http else ""
-    key: PingKey = (scope.workspace, endpoint.origins, path)
+    key: PingKey = (scope.workspace, endpoint.origins, path, target.card.spec.require_end_user)
     if name := endpoint.spec.credential:
         # A ping fails if its card's credential is unusable, and that must harm no other card.
         binding = scope.credentials.get(name)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import NamedTuple
 
-from prober_svc.health.track import CONDEMN_AFTER, Finding, Track
+from prober_svc.health.track import CONDEMN_AFTER, Finding, Outcome, Track
 from prober_svc.probing.lanes import Lanes
 from reach_core.catalog.health import State
 from reach_core.catalog.model import Target
@@ -33,6 +33,8 @@ class Check:
     due: float | None = None
     began: float = -math.inf
     jitter: float = 1.0
+    # When its maintenance window ends, and with it any blame.
+    closes: float = math.inf
 
 
 class Attempt(NamedTuple):
@@ -88,8 +90,10 @@ class Schedule:
                     lanes.release(ready.origin)
         return attempts
 
-    def finish(self, attempt: Attempt, finding: Finding) -> None:
+    def finish(self, attempt: Attempt, finding: Finding, window_left: float | None = None) -> None:
         check = attempt.check
+        # A second late, so that the attempt at the end is sure to find the window closed.
+        check.closes = math.inf if window_left is None else self._clock() + window_left + 1
         self._lanes(check).release(check.origin)
         check.track.record(attempt.ticket, finding, self._clock())
         self._plan(check)
@@ -110,7 +114,9 @@ class Schedule:
         if check.queued or not check.active:
             return
         gap = self._gap(check)
-        check.due = None if gap is None else max(check.began + gap, self._clock())
+        check.due = (
+            None if gap is None else max(min(check.began + gap, check.closes), self._clock())
+        )
         if check.due is not None:
             heapq.heappush(self._heap, (check.due, next(self._order), check))
         if len(self._heap) > 2 * self._active + 64:
@@ -120,9 +126,15 @@ class Schedule:
     def _gap(self, check: Check) -> float | None:
         """The time from its last start to its next, or None to wait for a result."""
         track = check.track
+        if track.sparing:
+            if track.pending:
+                return None
+            return check.retry_interval if track.last is Outcome.SKIPPED else check.interval
         if track.pending < (CONDEMN_AFTER if check.hurried else track.doubt):
             return self._recheck_interval
         if track.pending:
             return None
-        retrying = track.is_missing or track.state is State.UNREACHABLE
+        retrying = (
+            track.last in (Outcome.MISSED, Outcome.VOUCHED) or track.state is State.UNREACHABLE
+        )
         return check.jitter * (check.retry_interval if retrying else check.interval)

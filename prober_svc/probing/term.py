@@ -6,24 +6,16 @@ from collections.abc import Mapping
 from contextlib import suppress
 from random import Random
 
-from agent_reach.connection import Connection
-from agent_reach.durations import roughly
-from agent_reach.errors import ReachError, shorten
-from agent_reach.v1.executor_pb2 import ProbeRequest, ProbeResponse
 from prober_svc.changes import changes
-from prober_svc.health.track import Finding, Outcome
+from prober_svc.context import ProberContext
+from prober_svc.health.experience import Sample
+from prober_svc.probing.examiner import Examiner
 from prober_svc.probing.reporter import Reporter
 from prober_svc.probing.roster import Roster
 from prober_svc.probing.schedule import Attempt, Schedule
-from prober_svc.settings import ProberSettings
-from reach_core.catalog.health import Verdict
-from reach_core.catalog.mirror import Mirror
+from prober_svc.traffic import Calls
+from reach_core.catalog.health import State, Verdict
 from reach_core.catalog.model import Catalog, Target
-
-SLOW = "SLOW"
-_PING_TIMEOUT = 1.0
-# The executor's own timeout must come first, or a frozen provider would pass for a lost executor.
-_MARGIN = 3.0
 
 
 def leader(catalog: Catalog) -> str | None:
@@ -32,20 +24,36 @@ def leader(catalog: Catalog) -> str | None:
 
 class Term:
     def __init__(
-        self,
-        settings: ProberSettings,
-        mirror: Mirror,
-        connection: Connection,
-        member_id: str,
-        inherited: Mapping[str, Verdict],
+        self, context: ProberContext, examiner: Examiner, inherited: Mapping[str, Verdict]
     ) -> None:
-        self._mirror = mirror
-        self._connection = connection
-        self._member_id = member_id
+        settings = context.settings
+        self._mirror = context.mirror
+        self._member_id = context.member_id
+        self._events = context.events
+        self._examiner = examiner
         self._schedule = Schedule(settings.recheck_interval, time.monotonic, Random())
-        self._roster = Roster(settings, self._schedule, time.time, inherited)
-        self._reporter = Reporter(mirror, connection, member_id, self._roster.verdicts)
+        self._roster = Roster(settings, self._schedule, time.time, inherited, self._record)
+        self._reporter = Reporter(
+            context.mirror, context.connection, context.member_id, self._roster.verdicts
+        )
         self._replanned = asyncio.Event()
+
+    def observe(self, news: Mapping[str, Calls]) -> None:
+        now = time.monotonic()
+        samples = (
+            (
+                key,
+                calls.target.fingerprint,
+                Sample(now, calls.attempts, calls.failures, calls.latencies),
+            )
+            for key, calls in news.items()
+        )
+        self._reporter.note(self._roster.observe(samples, now))
+        self._replanned.set()
+
+    def hurry(self, key: str) -> None:
+        self._roster.hurry(key)
+        self._replanned.set()
 
     async def run(self) -> Mapping[str, Verdict]:
         """Work until this prober no longer leads, and return its last verdicts."""
@@ -64,6 +72,8 @@ class Term:
                 self._reporter.note(self._roster.update(catalog, changed.listings))
                 self._replanned.set()
             self._reporter.note(changed.verdicts)
+            if catalog.members is not seen.members:
+                self._reporter.note(self._mirror.orphans)
             seen, catalog = catalog, await self._mirror.changed(catalog)
 
     async def _probe(self) -> None:
@@ -80,23 +90,25 @@ class Term:
                         await self._replanned.wait()
 
     async def _attempt(self, attempt: Attempt) -> None:
-        finding = await examine(self._connection, attempt.target, attempt.check.business)
+        check = attempt.check
+        finding = await self._examiner.examine(attempt.target, check.business, check.targets)
         self._reporter.note(self._roster.finish(attempt, finding))
         self._replanned.set()
 
-
-async def examine(connection: Connection, target: Target, business: bool) -> Finding:
-    """Run one check through the executor."""
-    request = ProbeRequest(target=target.to_proto(), business=business)
-    timeout = _MARGIN + (target.endpoint.timeout if business else _PING_TIMEOUT)
-    try:
-        response = await connection.call(request, ProbeResponse, timeout=timeout)
-    except ReachError as error:
-        return Finding(Outcome.MISSED, message=f"The executor did not run it ({error.reason}).")
-    if response.reason:
-        return Finding(Outcome.FAILED, response.reason, shorten(response.message, 500))
-    took, promised = response.duration_ms / 1000, target.card.spec.latency_sla
-    if business and promised and took > promised:
-        message = f"It took {roughly(took)}, and `latency_sla` is {roughly(promised)}."
-        return Finding(Outcome.SLOW, SLOW, message)
-    return Finding(Outcome.PASSED)
+    def _record(self, target: Target, before: State, verdict: Verdict) -> None:
+        detail = {
+            "entrypoint": target.id,
+            "version": target.card.spec.version,
+            "before": str(before),
+            "score": verdict.score,
+            "message": verdict.reason,
+        }
+        self._events.append(
+            target.workspace,
+            "health",
+            detail,
+            env=target.card.spec.env,
+            capability=target.card.name,
+            outcome=str(verdict.state),
+            reason=verdict.cause,
+        )

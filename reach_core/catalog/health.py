@@ -11,6 +11,9 @@ from agent_reach.v1 import health_pb2
 if TYPE_CHECKING:
     from reach_core.catalog.model import Entry, Target
 
+# For this many seconds, a real call that succeeded counts as an answered ping.
+JUST_SUCCEEDED = 4.0
+
 
 class State(StrEnum):
     """From best to worst."""
@@ -74,6 +77,7 @@ class Health(NamedTuple):
     score: int
     reason: str
     cause: str = ""
+    since: float = 0.0
 
 
 def verdict_on(target: "Target", verdicts: Mapping[str, Verdict]) -> Verdict:
@@ -95,5 +99,6 @@ def health_of(entry: "Entry", verdicts: Mapping[str, Verdict]) -> Health:
     first = [(target, verdict) for target, verdict in judged if not target.endpoint.position]
     worst_target, worst = max(first, key=lambda pair: _RANK[pair[1].state])
     if _RANK[best.state] < _RANK[State.DEGRADED] <= _RANK[worst.state]:
-        return Health(State.DEGRADED, best.score, f"{worst_target.id}: {worst.reason}", worst.cause)
-    return Health(best.state, best.score, best.reason, best.cause)
+        reason = f"{worst_target.id}: {worst.reason}"
+        return Health(State.DEGRADED, best.score, reason, worst.cause, worst.since)
+    return Health(best.state, best.score, best.reason, best.cause, best.since)

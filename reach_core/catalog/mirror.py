@@ -3,7 +3,9 @@
 It holds a snapshot and then every change, in order and whole. When the registry or etcd is gone
 it keeps serving the last catalog, and `silence()` says how long that has been unconfirmed. After
 `VERDICT_LIFETIME` of silence it drops the verdicts. For `LEASE_GRACE` after an outage it keeps the
-instances whose leases expire, since their providers could not renew them.
+instances whose leases expire, since their providers could not renew them. For
+`VERDICT_GRACE` it keeps the verdicts that end with their prober, so that a change of leader lets
+nothing that is condemned back into routing.
 """
 
 import asyncio
@@ -20,13 +22,14 @@ from agent_reach.v1.registry_pb2 import WatchResponse
 from agent_reach.waiting import within
 from reach_core.catalog.builder import CatalogBuilder
 from reach_core.catalog.model import Catalog
-from reach_core.catalog.records import WITHDRAWN, Key, Kind
+from reach_core.catalog.records import WITHDRAWN, Key, Kind, decode_stored
 from reach_core.signal import Signal
 
 log = structlog.get_logger()
 
 CHECK_INTERVAL = 30.0
 VERDICT_LIFETIME = 45.0
+VERDICT_GRACE = 30.0
 LEASE_GRACE = 60.0
 _CATCH_UP = 5.0
 # More records than this are compiled in a thread, so that calls go on meanwhile.
@@ -44,6 +47,8 @@ class Feed(Protocol):
 class Mirror:
     def __init__(self, feed: Feed, clock: Callable[[], float] = time.monotonic) -> None:
         self.catalog = Catalog()
+        # The verdicts that the catalog keeps though the registry has lost them, and until when.
+        self.orphans: dict[str, float] = {}
         self._feed = feed
         self._clock = clock
         self._builder = CatalogBuilder()
@@ -59,6 +64,11 @@ class Mirror:
     def silence(self) -> float:
         """Seconds since etcd last confirmed that this catalog misses nothing."""
         return self._clock() - self._confirmed
+
+    def changed_at(self, key: Key) -> float:
+        """When a readable record was last changed; zero if that is not known."""
+        text = self._records.get(str(key))
+        return decode_stored(text).at if text else 0.0
 
     async def reached(self, revision: int) -> Catalog:
         """Wait for a revision; 1 is reached by the first snapshot."""
@@ -86,7 +96,7 @@ class Mirror:
     async def tick(self) -> bool:
         """Do what the passing of time calls for. False if the watch is found to be stuck."""
         in_step = self._clock() < self._check_due or await self._check()
-        if self._expired and self._clock() >= self._grace_ends:
+        if (self._expired and self._clock() >= self._grace_ends) or self._overdue_orphans():
             await self._apply(None, {})
         elif self.catalog.verdicts and self.silence() > VERDICT_LIFETIME:
             self._publish()
@@ -155,8 +165,15 @@ class Mirror:
         in_grace = self._clock() < self._grace_ends
         if not in_grace:
             records = dict.fromkeys(self._expired, "") | records
+        # A lease takes its member and its verdicts in one revision; a prober's removals come alone.
+        with_member = any(Key.parse(key).kind == Kind.MEMBER for key in records)
+        overdue = self._overdue_orphans()
         changes = {}
-        for key, text in records.items():
+        for key, text in (dict.fromkeys(overdue, "") | records).items():
+            if with_member and not text and key not in overdue and key in self.catalog.verdicts:
+                self.orphans.setdefault(key, self._clock() + VERDICT_GRACE)
+                continue
+            self.orphans.pop(key, None)
             if in_grace and not text and Key.parse(key).kind == Kind.INSTANCE:
                 self._expired.add(key)
                 continue
@@ -167,6 +184,10 @@ class Mirror:
                 if not text:
                     del self._records[key]
         return changes
+
+    def _overdue_orphans(self) -> set[str]:
+        now = self._clock()
+        return {key for key, until in self.orphans.items() if until <= now}
 
     def _publish(self) -> None:
         catalog = self._builder.catalog

@@ -6,10 +6,12 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from agent_reach import AsyncClient
 from agent_reach.connection import Connection
 from agent_reach.v1 import health_pb2
 from agent_reach.v1.prober_pb2 import WatchHealthRequest, WatchHealthResponse
 from agent_reach.v1.registry_pb2 import ReportHealthRequest, ReportHealthResponse
+from reach_cli.main import run
 from reach_stack.settings import StackSettings
 from reach_stack.stack import Stack
 from tests.support.cards import card
@@ -162,18 +164,144 @@ class TestApart:
         self, stack, admin, provider, make_stack
     ):
         provider.default = aged(days=3)
-        await make_stack("executor")
+        executor = await make_stack("executor")
         async with alone("prober"):
             follower = await make_stack("prober")
             await admin.apply([weather(provider)])
             await eventually(lambda: stored_states(follower) == ["UNREACHABLE"])
             condemned = dict(follower.mirror.catalog.verdicts)
+            seen, watching = await watch_condemned(executor)
         await eventually(lambda: len(stack.mirror.catalog.running("prober")) == 1)
-        await eventually(lambda: stored_states(stack))
+        await eventually(lambda: not stack.mirror.orphans)
+        watching.cancel()
+        assert seen == {("UNREACHABLE",)}
         # Even `since` is the same, which no verdict reached anew would be.
         assert stack.mirror.catalog.verdicts == condemned
         provider.default = aged(minutes=1)
         await becomes(admin, "weather", "HEALTHY")
+
+    async def test_a_lone_prober_that_restarts_lets_nothing_back_in(
+        self, stack, admin, provider, make_stack
+    ):
+        provider.default = aged(days=3)
+        executor = await make_stack("executor")
+        async with alone("prober"):
+            await admin.apply([weather(provider)])
+            seen, watching = await watch_condemned(executor)
+        await eventually(lambda: executor.mirror.orphans)
+        assert not (await admin.call("weather")).attempts
+        async with alone("prober"):
+            await eventually(lambda: not executor.mirror.orphans)
+        watching.cancel()
+        assert seen == {("UNREACHABLE",)}
+
+    @pytest.mark.parametrize("executors", [1, 2])
+    async def test_a_provider_that_serves_calls_is_not_condemned_by_its_ping(
+        self, stack, admin, provider, make_stack, executors
+    ):
+        provider.default = lambda request: reply(503 if request.path == "/up" else 200, {})(request)
+        called = [await make_stack("executor") for _ in range(executors)][-1]
+        up = {"http": {"health_path": "/up"}}
+        await admin.apply([card(name, f"{provider.url}/{name}", entrypoint=up) for name in "ab"])
+        async with AsyncClient(called.grpc, stack.admin_key) as client:
+            assert (await client.call("b")).ok
+            async with alone("prober"):
+                while sum(each.target == "/up" for each in provider.received) < 8:
+                    assert (await client.call("b")).ok
+                    await asyncio.sleep(0.05)
+                await becomes(admin, "b", "HEALTHY")
+
+
+async def watch_condemned(stack):
+    """Once its one entrypoint is condemned, collect the states of every catalog that it serves."""
+    await eventually(lambda: stored_states(stack) == ["UNREACHABLE"])
+    seen = set()
+
+    async def watch():
+        while True:
+            seen.add(tuple(stored_states(stack)))
+            await stack.mirror.changed(stack.mirror.catalog)
+
+    return seen, asyncio.create_task(watch())
+
+
+async def test_a_refused_credential_shows_in_health_and_its_history(admin, provider, command):
+    await admin.apply([card("stock", f"{provider.url}/stock")])
+    await becomes(admin, "stock", "HEALTHY")
+    provider.default = reply(401)
+
+    async def degraded():
+        await admin.call("stock")
+        [health] = await admin.health("stock")
+        return health["state"] == "DEGRADED" and health
+
+    health = await eventually(degraded)
+    [part] = health["entrypoints"]
+    assert (part["cause"], part["last_error"]) == ("CREDENTIAL_FAILED", "CREDENTIAL_FAILED 401")
+    assert health["card_changed"] < health["since"]
+    assert part["breaker"] in ("CLOSED", "OPEN")
+    assert "CREDENTIAL_FAILED 401, " in await command("health", "stock", as_json=False)
+
+    async def history():
+        changes = (await command("health", "stock", "--history", "--since", "1h"))["changes"]
+        return len(changes) > 1 and [(each["before"], each["state"]) for each in changes]
+
+    assert await eventually(history) == [("HEALTHY", "DEGRADED"), ("UNCHECKED", "HEALTHY")]
+    assert "refuses" in await command("health", "--history", as_json=False)
+
+
+async def test_a_callers_mistakes_do_not_count(admin, provider):
+    provider.default = reply(404)
+    await admin.apply([card("stock", f"{provider.url}/stock")])
+
+    async def measured():
+        assert (await admin.call("stock")).error.reason == "REJECTED"
+        [health] = await admin.health("stock")
+        return health["entrypoints"][0]["success_rate"] and health
+
+    assert (await eventually(measured))["score"] == 100
+
+
+async def test_probe_tells_what_each_check_found(admin, provider, command):
+    provider.default = aged(minutes=1)
+    await admin.apply([weather(provider)])
+    assert "PASSED" in await command("probe", "weather", as_json=False)
+    provider.default = aged(days=3)
+    found = await command("probe", "weather")
+    assert not found["passed"]
+    assert await asyncio.to_thread(run, ["probe", "weather"]) == 1
+    assert [(each["check"], each["cause"]) for each in found["checks"]] == [
+        ("ping", ""),
+        ("business", "STALE_DATA"),
+    ]
+
+
+async def test_a_write_is_probed_once_and_only_as_its_card_allows(admin, provider, command):
+    provider.default = reply(500)
+    far = (datetime.now(UTC) + timedelta(days=3)).strftime("%a").lower()
+    always = {"hours": "00:00-24:00", "timezone": "UTC"}
+    dry = {"dry_run": {"arguments": {"dry": True}, "headers": {"X-Dry": "1"}}}
+    probes = {"dry": dry, "open": {"window": always}, "shut": {"window": always | {"days": [far]}}}
+    await admin.apply(
+        [
+            card(name, f"{provider.url}/{name}", effect="write", probe=probe)
+            for name, probe in probes.items()
+        ]
+    )
+    fixed = card("fixed", f"{provider.url}/fixed?dry=false", effect="write", probe=dry)
+    await admin.apply([fixed])
+    for name, state in (("dry", "DEGRADED"), ("open", "DEGRADED"), ("shut", "HEALTHY")):
+        await becomes(admin, name, state)
+    assert (await command("probe", "shut"))["checks"][1]["outcome"] == "SKIPPED"
+    assert "would be real" in (await command("probe", "fixed"))["checks"][1]["message"]
+    rehearsed, real = sorted(provider.received, key=lambda each: each.target)
+    assert (rehearsed.json, rehearsed.headers["x-dry"], real.target) == (
+        {"dry": True},
+        "1",
+        "/open",
+    )
+    [event] = [each for each in (await command("audit"))["events"] if each["kind"] == "probe"]
+    assert (event["capability"], event["detail"]["status"]) == ("open", 500)
 
 
 async def test_a_verdict_that_is_lost_is_written_again(stack, admin, provider):

@@ -2,9 +2,11 @@
 
 import heapq
 import itertools
+from collections import Counter
 from random import Random
 
 from prober_svc.changes import changes
+from prober_svc.health.experience import Sample
 from prober_svc.health.track import Finding, Outcome
 from prober_svc.probing.roster import Roster
 from prober_svc.probing.schedule import Schedule
@@ -12,6 +14,7 @@ from prober_svc.settings import ProberSettings
 from reach_core.catalog.builder import CatalogBuilder
 from reach_core.catalog.model import Catalog
 from reach_core.catalog.records import Stored, spec_of
+from reach_core.latency import bucket_of
 
 PASS = Finding(Outcome.PASSED)
 SLOW = Finding(Outcome.SLOW, "SLOW", "It took 2s.")
@@ -69,10 +72,17 @@ class Simulation:
         self.provider = healthy
         self.started = []  # (time, attempt)
         self.writes = []  # (time, key, verdict)
+        self.history = []  # (before, after)
         self.most_under_way = 0
         self.schedule = Schedule(0.5, lambda: self.now, Random(seed))
         settings = ProberSettings(ping_interval=5, recheck_interval=0.5)
-        self.roster = Roster(settings, self.schedule, lambda: self.now, inherited or {})
+        self.roster = Roster(
+            settings,
+            self.schedule,
+            lambda: self.now,
+            inherited or {},
+            lambda _, before, verdict: self.history.append((before, verdict.state)),
+        )
         self._builder = CatalogBuilder()
         self._catalog = Catalog()
         self._under_way = []
@@ -98,6 +108,14 @@ class Simulation:
             self.now = min(end, ends, self.schedule.next_due() or end)
             while self._under_way and self._under_way[0][0] <= self.now:
                 self._note(self.roster.finish(*heapq.heappop(self._under_way)[2:]))
+
+    def calls(self, name, attempts, ms=10, **failures):
+        """Five seconds pass, and then these real calls are reported."""
+        self.run(5)
+        [target] = self._catalog.scope("default", "prod").find(name).targets
+        sample = Sample(self.now, attempts, +Counter(failures), Counter({bucket_of(ms): attempts}))
+        samples = [(target.key, target.endpoint.fingerprint, sample)] if attempts else []
+        self._note(self.roster.observe(samples, self.now))
 
     def verdict(self, name):
         return self.roster.verdicts.get(verdict_key(name))

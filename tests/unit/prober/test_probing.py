@@ -167,6 +167,7 @@ def credential(name, **fields):
         ({"credential": "token"}, {"credential": "token"}, 1),
         ({"credential": "tls"}, {"credential": "tls"}, 1),
         ({}, {"port": 2}, 2),
+        ({}, {"require_end_user": True}, 2),
         ({}, {"health_path": "/up"}, 2),
         ({}, {"credential": "tls"}, 2),
         ({"health_path": "/up"}, {"health_path": "/up", "credential": "token"}, 2),

@@ -29,7 +29,8 @@ def builder():
 
 @pytest.fixture
 def service(builder):
-    return ProberService(ProberSettings(), SimpleNamespace(catalog=builder.catalog), None, "one")
+    mirror = SimpleNamespace(catalog=builder.catalog, changed_at=lambda _: 0)
+    return ProberService(ProberSettings(), mirror, None, "one", None)
 
 
 def condemn(builder, name):
@@ -45,9 +46,9 @@ def told(watcher, catalog):
     ]
 
 
-def test_pages_are_ordered_by_environment_and_name_every_major(service):
-    first = service.list_health(OPERATOR, ListHealthRequest(page_size=3))
-    rest = service.list_health(OPERATOR, ListHealthRequest(page_token=first.next_page_token))
+async def test_pages_are_ordered_by_environment_and_name_every_major(service):
+    first = await service.list_health(OPERATOR, ListHealthRequest(page_size=3))
+    rest = await service.list_health(OPERATOR, ListHealthRequest(page_token=first.next_page_token))
     assert [(each.env, each.name) for each in first.capabilities] == [
         ("prod", "payroll"),
         ("prod", "stock"),
@@ -58,23 +59,23 @@ def test_pages_are_ordered_by_environment_and_name_every_major(service):
     assert (last.entrypoints[0].origin, rest.next_page_token) == ("http://127.0.0.1:1", "")
 
 
-def test_an_agent_sees_only_what_it_was_granted_and_no_origins(service):
-    listed = service.list_health(AGENT, ListHealthRequest())
+async def test_an_agent_sees_only_what_it_was_granted_and_no_origins(service):
+    listed = await service.list_health(AGENT, ListHealthRequest())
     assert [each.name for each in listed.capabilities] == ["stock", "stock@2"]
     assert "127.0.0.1" not in str(listed)
     for name in ("payroll", "payroll@1"):
         with pytest.raises(ReachError, match="There is no capability"):
-            service.get_health(AGENT, GetHealthRequest(name=name))
+            await service.get_health(AGENT, GetHealthRequest(name=name))
     with pytest.raises(ReachError, match="no access to the environment"):
-        service.list_health(AGENT, ListHealthRequest(env="test"))
+        await service.list_health(AGENT, ListHealthRequest(env="test"))
 
 
 async def test_each_rpc_checks_the_role(service):
     approver = Caller.of("default", Principal(name="boss", roles=["approver"], allow=["*"]))
     with pytest.raises(ReachError, match="needs the role"):
-        service.get_health(approver, GetHealthRequest(name="stock"))
+        await service.get_health(approver, GetHealthRequest(name="stock"))
     with pytest.raises(ReachError, match="needs the role"):
-        service.list_health(approver, ListHealthRequest())
+        await service.list_health(approver, ListHealthRequest())
     with pytest.raises(ReachError, match="needs the role"):
         await anext(service.watch_health(approver, None))
 

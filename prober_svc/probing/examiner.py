@@ -1,0 +1,76 @@
+"""Runs one check through the executor, and says what it found."""
+
+import asyncio
+import math
+import time
+from collections.abc import Container
+
+from agent_reach.connection import Connection
+from agent_reach.durations import roughly
+from agent_reach.errors import ReachError, Reason, shorten
+from agent_reach.v1.executor_pb2 import ProbeRequest, ProbeResponse
+from agent_reach.v1.traffic_pb2 import GetTrafficRequest
+from prober_svc.health.track import Finding, Outcome
+from prober_svc.traffic import ask_executors, key_of
+from reach_core.catalog.health import JUST_SUCCEEDED
+from reach_core.catalog.mirror import Mirror
+from reach_core.catalog.model import Target
+
+SLOW = "SLOW"
+_PING_TIMEOUT = 1.0
+# The executor's own timeout must come first, or a frozen provider would pass for a lost executor.
+_MARGIN = 3.0
+# However many pings fail, the executors are asked about real calls this seldom.
+_ASK_EVERY = 0.5
+
+
+class Examiner:
+    def __init__(self, mirror: Mirror, connection: Connection) -> None:
+        self._mirror = mirror
+        self._connection = connection
+        self._asking = asyncio.Lock()
+        self._asked = -math.inf
+        self._working: set[str] = set()
+
+    async def examine(self, target: Target, business: bool, sharing: Container[str]) -> Finding:
+        """`sharing` holds the keys of the targets that the check speaks for."""
+        spec = target.card.spec
+        if business and spec.probe and spec.probe.is_closed(time.time()):
+            return Finding(Outcome.SKIPPED, message="It is outside its maintenance window.")
+        request = ProbeRequest(target=target.to_proto(), business=business)
+        timeout = _MARGIN + (target.endpoint.timeout if business else _PING_TIMEOUT)
+        try:
+            response = await self._connection.call(request, ProbeResponse, timeout=timeout)
+        except ReachError as error:
+            why = f" {error.message}" if error.reason == Reason.INVALID_RESOURCE else ""
+            message = f"The executor did not run it ({error.reason}).{why}"
+            return Finding(Outcome.MISSED, message=message)
+        message = shorten(response.message, 500)
+        if response.reason:
+            excusable = not business and response.reason != Reason.CREDENTIAL_FAILED
+            if excusable and any(key in sharing for key in await self._just_succeeded()):
+                return Finding(Outcome.VOUCHED, message=message)
+            return Finding(Outcome.FAILED, response.reason, message)
+        if message and not business:
+            return Finding(Outcome.VOUCHED, message=message)
+        took, promised = response.duration_ms / 1000, spec.latency_sla
+        if business and promised and took > promised:
+            message = f"It took {roughly(took)}, and `latency_sla` is {roughly(promised)}."
+            return Finding(Outcome.SLOW, SLOW, message)
+        return Finding(Outcome.PASSED)
+
+    async def _just_succeeded(self) -> set[str]:
+        """On any executor. The regular poll is too old: six pings fail within one of its turns."""
+        async with self._asking:
+            if time.monotonic() - self._asked >= _ASK_EVERY:
+                request = GetTrafficRequest(within_seconds=2 * JUST_SUCCEEDED)
+                answers = await ask_executors(self._mirror, self._connection, request, _ASK_EVERY)
+                self._asked = time.monotonic()
+                self._working = {
+                    key_of(each.target)
+                    for entrypoints in answers.values()
+                    for each in entrypoints
+                    if each.HasField("seconds_since_success")
+                    and each.seconds_since_success <= JUST_SUCCEEDED
+                }
+        return self._working
