@@ -31,6 +31,7 @@ from executor_svc.resumer import Resumer
 from executor_svc.settings import ExecutorSettings
 from executor_svc.usage.service import UsageService
 from reach_core.access.caller import Caller
+from reach_core.access.decision import WRITE_WINDOW
 from reach_core.access.rpcs import require
 from reach_core.catalog.mirror import Mirror
 from reach_core.ports import Invocation
@@ -128,6 +129,8 @@ class ExecutorService:
         scope = catalog.scope(ref.workspace, ref.env)
         if not request.business:
             return await ping(self._sender, self._courier.lanes, scope, target)
+        if not target.card.is_read and self._mirror.silence() > WRITE_WINDOW:
+            raise ReachError(Reason.UNAVAILABLE, "Writes are stopped until the registry is back.")
         try:
             return await probe(self._sender, self._log, scope, target)
         finally:
