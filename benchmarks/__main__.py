@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 
 from agent_reach import ReachError
-from benchmarks import calls, propagation, routing
+from benchmarks import calls, probing, propagation, routing
 from benchmarks.machine import describe_hardware
 from benchmarks.report import Report, show
 from benchmarks.rig import BenchmarkError, Rig, open_rig
@@ -15,6 +15,7 @@ from benchmarks.rig import BenchmarkError, Rig, open_rig
 BENCHMARKS: dict[str, Callable[[Rig], Report]] = {
     "calls": calls.run,
     "propagation": propagation.run,
+    "probing": probing.run,
     "routing": routing.run,
 }
 

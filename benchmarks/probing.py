@@ -20,7 +20,7 @@ from agent_reach import Client, ReachError
 from benchmarks.reach import start_reach
 from benchmarks.report import Column, Report, show
 from benchmarks.rig import BenchmarkError, Rig, free_port, listening, open_rig, program, progress
-from benchmarks.stock import _NGINX_CONF, ANSWER_TEXT, ARGUMENTS, Provider
+from benchmarks.stock import ANSWER_TEXT, ARGUMENTS, NGINX_CONF, Provider
 
 ENTRYPOINTS, ORIGINS, PROBED = 10_000, 200, 1_000
 _PROBE_INTERVAL = 30
@@ -149,7 +149,7 @@ def _cost(rig: Rig, admin: Client, pid: int) -> list[dict[str, Any]]:
 
 def _start_origins(rig: Rig, ports: list[int]) -> Provider:
     """The stock provider, on every one of the ports."""
-    text = _NGINX_CONF % {"port": ports[0], "sku": ARGUMENTS["sku"], "answer": ANSWER_TEXT}
+    text = NGINX_CONF % {"port": ports[0], "sku": ARGUMENTS["sku"], "answer": ANSWER_TEXT}
     others = "".join(f"listen 127.0.0.1:{port};\n" for port in ports[1:])
     conf = rig.folder / "nginx.conf"
     text = text.replace("events {}", "events { worker_connections 4096; }")

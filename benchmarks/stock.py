@@ -18,7 +18,7 @@ ANSWER_TEXT = json.dumps(ANSWER, separators=(",", ":"))
 _DESCRIPTION = "How many units of a product are in stock."
 _SKU_SCHEMA = {"type": "string", "minLength": 1, "maxLength": 32}
 _TALLY_LINE = b"200\n"
-_NGINX_CONF = """
+NGINX_CONF = """
 daemon off;
 master_process off;
 pid nginx.pid;
@@ -101,7 +101,7 @@ class Provider:
 def start_provider(rig: Rig) -> Provider:
     port = free_port()
     conf = rig.folder / "nginx.conf"
-    conf.write_text(_NGINX_CONF % {"port": port, "sku": ARGUMENTS["sku"], "answer": ANSWER_TEXT})
+    conf.write_text(NGINX_CONF % {"port": port, "sku": ARGUMENTS["sku"], "answer": ANSWER_TEXT})
     command = [program("nginx"), "-p", str(rig.folder), "-c", str(conf), "-e", "stderr"]
     rig.start("nginx", command, ready=lambda: listening(port), under_test=False)
     return Provider(f"http://127.0.0.1:{port}", rig.folder / "tally.log")

@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -8,6 +9,9 @@ pytest_plugins = [
     "tests.support.etcd",
     "tests.support.provider",
 ]
+
+# A shell starts background jobs with Ctrl-C ignored, which the commands under test inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 _KEPT = {
     "REACH_CHAOS_SEED",

@@ -82,7 +82,7 @@ async def test_writes_stop_truthfully_reads_go_on_and_all_resumes_by_itself(
                 assert "was not sent" in stopped.error.message
                 assert stopped.error.retry_after
             again = await refund("lost")
-            assert again.replayed if again.ok else "was not sent" in again.error.message
+            assert again.outcome == "UNKNOWN" or "was not sent" in again.error.message
             # Long enough for the executor's background work to meet the outage too.
             for _ in range(15):
                 assert (await reach.call("stock")).ok
