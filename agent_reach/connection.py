@@ -1,6 +1,7 @@
 """One address in, any RPC out: channels, the key, discovery and error translation."""
 
 import os
+import sys
 from collections.abc import AsyncIterator, Coroutine, Mapping
 from dataclasses import replace
 from typing import Any, Self, TypeVar
@@ -144,7 +145,7 @@ class Connection:
         """One unary RPC. `address` picks a member instead of letting discovery choose."""
         service, path = _RPCS[request.DESCRIPTOR.full_name]
         rerouted = address is not None
-        metadata = self._metadata
+        metadata = self._traced_metadata()
         if session or workspace:
             metadata = tuple(
                 dict(metadata + _sendable({SESSION: session, WORKSPACE: workspace})).items()
@@ -167,7 +168,7 @@ class Connection:
         while True:
             target = self._routes.get(service, self.address)
             method = self._callable(target, "unary_stream", path, response)
-            call = method(request, metadata=self._metadata)
+            call = method(request, metadata=self._traced_metadata())
             try:
                 if self._blocking:
                     for message in call:
@@ -230,6 +231,11 @@ class Connection:
             if failure := handshake_failure(error.details() or "", address, secure=secure):
                 return failure
         return from_status(error, address)
+
+    def _traced_metadata(self) -> tuple[tuple[str, str], ...]:
+        if traceparent := current_traceparent():
+            return (*self._metadata, ("traceparent", traceparent))
+        return self._metadata
 
     async def _reroute(self, service: str, target: str, error: Any, rerouted: bool) -> None:
         """Return if the request never ran and now has a better route; else raise its error."""
@@ -303,6 +309,18 @@ class Connection:
     def _supersede_channels(self) -> None:
         self._superseded += self._channels.values()  # left open for the calls under way
         self._channels, self._callables = {}, {}
+
+
+def current_traceparent() -> str:
+    """That of the current OpenTelemetry span. A program that has not imported it has none."""
+    trace = sys.modules.get("opentelemetry.trace")
+    # Another thread may be halfway through importing it.
+    if trace is None or not hasattr(trace, "get_current_span"):
+        return ""
+    span = trace.get_current_span().get_span_context()
+    if not span.is_valid:
+        return ""
+    return f"00-{span.trace_id:032x}-{span.span_id:016x}-{span.trace_flags:02x}"
 
 
 def _sendable(presented: dict[str, str]) -> tuple[tuple[str, str], ...]:

@@ -34,6 +34,7 @@ from executor_svc.ledger.ledger import Ledger
 from executor_svc.ledger.owners import Owner
 from executor_svc.ledger.rules import Finding
 from executor_svc.prerequisites import check_prerequisites
+from executor_svc.telemetry import CallMeter
 from executor_svc.verification import Verifier, confirmed_by
 from reach_core.access.decision import (
     Decision,
@@ -62,6 +63,7 @@ class Pipeline:
     ) -> None:
         self.cache = ReadCache()
         self.verifier = Verifier(mirror, courier, events)
+        self.meter = CallMeter(courier, ledger, events)
         self._mirror = mirror
         self._courier = courier
         self._ledger = ledger
@@ -114,7 +116,7 @@ class Pipeline:
             await self._send_and_settle(call, decision, wanted.owner, bool(entry.decided_by))
 
     async def refuse_waiting(self, call: Call, refusal: ReachError) -> None:
-        result = call.refused(refusal)
+        result = self.meter.counted(call, call.refused(refusal))
         await self._ledger.on(call.id, rules.refuse_waiting, result, events_of(call, result))
 
     def admit(self, call: Call, given: Arguments) -> Decision:
@@ -214,7 +216,7 @@ class Pipeline:
                 parked := await self._ledger.on(call.id, rules.defer, owner, result)
             ):
                 return self._audited(call, parked)
-            return await self._ledger.on(call.id, rules.settle, owner, result, events)
+            result = await self._ledger.on(call.id, rules.settle, owner, result, events)
         except StoreUnavailable as error:
             self._ledger.owe(call.id, rules.settle, owner, copy(result), events)
             result.warnings = [
@@ -225,7 +227,7 @@ class Pipeline:
             asyncio.get_running_loop().call_later(
                 card.deadline, self._unrecorded.pop, call.id, None
             )
-            return result
+        return self.meter.counted(call, result)
 
     async def _send(self, call: Call, decision: Decision) -> Result:
         spec = decision.card.spec
@@ -260,7 +262,7 @@ class Pipeline:
 
     def _audited(self, call: Call, result: Result) -> Result:
         self._events.record(call, result)
-        return result
+        return self.meter.counted(call, result)
 
 
 def needs_ledger(call: Call, decision: Decision) -> bool:

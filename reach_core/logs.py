@@ -5,7 +5,9 @@ import sys
 from contextlib import suppress
 
 import structlog
-from structlog.typing import Processor
+from structlog.typing import EventDict, Processor, WrappedLogger
+
+from agent_reach.connection import current_traceparent
 
 
 class _Logger(structlog.WriteLogger):
@@ -18,6 +20,12 @@ class _Logger(structlog.WriteLogger):
     debug = info = warning = error = critical = exception = msg
 
 
+def _add_span(_logger: WrappedLogger, _level: str, event: EventDict) -> EventDict:
+    if traceparent := current_traceparent():
+        _, event["trace_id"], event["span_id"], _ = traceparent.split("-")
+    return event
+
+
 def configure_logs(level: str = "info") -> None:
     # The default traceback shows local variables, and those can hold secrets.
     renderer: Processor = (
@@ -27,6 +35,7 @@ def configure_logs(level: str = "info") -> None:
     )
     shared: list[Processor] = [
         structlog.processors.add_log_level,
+        _add_span,
         structlog.processors.TimeStamper(fmt="iso"),
         structlog.processors.format_exc_info,
     ]

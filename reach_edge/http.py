@@ -13,6 +13,7 @@ from agent_reach.results import Failure, Outcome, Result
 from reach_core.access.gate import Gate
 from reach_core.ports import MAX_ARGUMENT_BYTES, Calls, Invocation
 from reach_core.serving.handlers import presentable
+from reach_core.telemetry.metrics import CONTENT_TYPE, Metrics
 
 _CALL, _CALLS = "/v1/call/", "/v1/calls/"
 _LOGIN = (b"authorization", SESSION.encode(), WORKSPACE.encode())
@@ -59,7 +60,10 @@ def status_of(result: Result) -> int:
 
 
 class HttpEdge:
-    def __init__(self, gate: Gate, calls: Calls) -> None:
+    """Without `calls`, it serves only the metrics."""
+
+    def __init__(self, gate: Gate, metrics: Metrics, calls: Calls | None = None) -> None:
+        self._metrics = metrics
         self._gate = gate
         self._calls = calls
 
@@ -70,6 +74,12 @@ class HttpEdge:
                 *(headers.get(name, b"").decode("latin-1") for name in _LOGIN)
             )
             method, path = scope["method"], scope["path"]
+            if path == "/metrics" and method == "GET":
+                body = await self._metrics.scrape(caller)
+                await _respond(send, 200, [(b"content-type", CONTENT_TYPE)], body)
+                return
+            if self._calls is None:
+                raise ReachError(Reason.NOT_FOUND, "This port serves only GET /metrics.")
             if method == "POST" and path.startswith(_CALL):
                 call = _invocation(scope, headers, await _read_body(receive))
                 result = await self._calls.invoke(caller, call)
@@ -85,13 +95,20 @@ class HttpEdge:
 
 async def _answer(send: Send, result: Result) -> None:
     body = jsontext.encode(result)
-    headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+    headers = [(b"content-type", b"application/json")]
     if result.error and result.error.retry_after:
         headers.append((b"retry-after", b"%d" % math.ceil(result.error.retry_after)))
     if (status := status_of(result)) == 401:
         headers.append((b"www-authenticate", b"Bearer"))
     elif status == 202:
         headers.append((b"location", f"{_CALLS}{result.call_id}".encode()))
+    await _respond(send, status, headers, body)
+
+
+async def _respond(
+    send: Send, status: int, headers: list[tuple[bytes, bytes]], body: bytes
+) -> None:
+    headers.append((b"content-length", b"%d" % len(body)))
     await send({"type": "http.response.start", "status": status, "headers": headers})
     await send({"type": "http.response.body", "body": body})
 

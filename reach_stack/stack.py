@@ -5,8 +5,10 @@ import secrets
 import socket
 from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack
+from functools import partial
 from typing import Any, Self
 
+import structlog
 from pydantic import SecretStr
 
 from agent_reach.connection import SERVICES, Connection
@@ -20,12 +22,20 @@ from reach_core.access.api_keys import new_key
 from reach_core.access.gate import Gate
 from reach_core.catalog.mirror import Mirror
 from reach_core.file_lock import try_lock
+from reach_core.ports import Calls
 from reach_core.serving.events import EventSink
 from reach_core.serving.feed import RemoteFeed
+from reach_core.serving.handlers import Servicer
 from reach_core.serving.server import Server, is_loopback, join, listen
+from reach_core.telemetry.catalog import read_mirror
+from reach_core.telemetry.metrics import Metrics
+from reach_core.telemetry.rpcs import RpcMeter
+from reach_core.telemetry.tracing import configured_exporter
 from reach_stack.addresses import local_host, public_host
 from reach_stack.settings import StackSettings
 from reach_stack.tls import ServerTls
+
+log = structlog.get_logger()
 
 _JOIN_PATIENCE = 30.0
 
@@ -52,6 +62,7 @@ class Stack:
         self.home = Home(settings.home)
         self.member_id = secrets.token_hex(6)
         self.grpc = self.http = self.admin_key = self._stores = ""
+        self._metrics, self._rpcs = Metrics(), RpcMeter()
         self._cleanup = AsyncExitStack()
         self._tasks: list[asyncio.Task[None]] = []
 
@@ -73,6 +84,9 @@ class Stack:
 
     async def _start(self) -> None:
         settings, services, tls = self.settings, self.settings.services, self._tls
+        self._exporter = configured_exporter(self.member_id)
+        if self._exporter:
+            self._cleanup.push_async_callback(self._exporter.close)
         self.home.create()
         if "registry" in services and not settings.etcd:
             self._claim_home()
@@ -96,6 +110,12 @@ class Stack:
         else:
             connection = await self._connect(*self._registry_elsewhere(), self.home.addresses())
             gate = await self._start_mirror(Mirror(RemoteFeed(connection)))
+        self._metrics.sources += [partial(read_mirror, gate.mirror), self._rpcs.read]
+        if settings.metrics_port is not None:
+            metrics = listen(settings.host, settings.metrics_port, "REACH_METRICS_PORT")
+            await self._serve_http(self._cleanup.enter_context(metrics))
+            self.metrics_port = metrics.getsockname()[1]
+            log.info("serving metrics", port=self.metrics_port)
         self._events = EventSink(connection)
         self._spawn(self._events.run())
         if "router" in services:
@@ -187,7 +207,7 @@ class Stack:
         registry = RegistryService(store, gate.mirror)
         self._spawn(registry.run())
         rpc = RegistryRpc(gate, registry)
-        server.add("registry", rpc, registry_pb2_grpc.add_RegistryServiceServicer_to_server)
+        self._add(server, "registry", rpc, registry_pb2_grpc.add_RegistryServiceServicer_to_server)
         return gate
 
     async def _start_mirror(self, mirror: Mirror) -> Gate:
@@ -212,16 +232,18 @@ class Stack:
             RouterSettings(), gate.mirror, self.home.path / "vectors", self._events
         )
         self._spawn(router.run())
-        server.add(
-            "router", RouterRpc(gate, router), router_pb2_grpc.add_RouterServiceServicer_to_server
+        self._add(
+            server,
+            "router",
+            RouterRpc(gate, router),
+            router_pb2_grpc.add_RouterServiceServicer_to_server,
         )
 
     async def _start_executor(self, server: Server, gate: Gate, listener: socket.socket) -> None:
         from executor_svc.rpc import ExecutorRpc
         from executor_svc.service import ExecutorService
         from executor_svc.settings import ExecutorSettings
-        from reach_edge.http import HttpEdge
-        from reach_edge.server import serving
+        from executor_svc.telemetry import trace_calls
 
         executor = self.executor = ExecutorService(
             ExecutorSettings(),
@@ -230,13 +252,30 @@ class Stack:
             loopback_only=is_loopback(self.settings.host),
         )
         self._cleanup.push_async_callback(executor.close)
+        self._metrics.sources.append(executor.pipeline.meter.read)
+        if self._exporter:
+            trace_calls(executor.pipeline, self._exporter.tracers["executor"])
         await executor.open()
         self._stores = executor.stores
         self._spawn(executor.run())
         rpc = ExecutorRpc(gate, executor)
-        server.add("executor", rpc, executor_pb2_grpc.add_ExecutorServiceServicer_to_server)
+        self._add(server, "executor", rpc, executor_pb2_grpc.add_ExecutorServiceServicer_to_server)
+        await self._serve_http(listener, executor)
+
+    async def _serve_http(self, listener: socket.socket, calls: Calls | None = None) -> None:
+        from reach_edge.http import HttpEdge
+        from reach_edge.server import serving
+
         tls = self._tls.http_context() if self._tls else None
-        await self._cleanup.enter_async_context(serving(HttpEdge(gate, executor), listener, tls))
+        edge = HttpEdge(self.gate, self._metrics, calls)
+        await self._cleanup.enter_async_context(serving(edge, listener, tls))
+
+    def _add(
+        self, server: Server, service: str, rpc: Servicer, attach: Callable[[Any, Any], None]
+    ) -> None:
+        rpc.meter = self._rpcs
+        rpc.tracer = self._exporter.tracers[service] if self._exporter else None
+        server.add(service, rpc, attach)
 
     def _add_prober(
         self, server: Server, gate: Gate, connection: Connection
@@ -248,8 +287,11 @@ class Stack:
         prober = ProberService(
             ProberSettings(), gate.mirror, connection, self.member_id, self._events
         )
-        server.add(
-            "prober", ProberRpc(gate, prober), prober_pb2_grpc.add_ProberServiceServicer_to_server
+        self._add(
+            server,
+            "prober",
+            ProberRpc(gate, prober),
+            prober_pb2_grpc.add_ProberServiceServicer_to_server,
         )
         return prober.run
 

@@ -1,20 +1,27 @@
-"""What every RPC handler does around its own work: identify the caller, and translate errors."""
+"""What every RPC handler does around its own work: identify, measure, and translate errors."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import aclosing
+from contextlib import AbstractContextManager, aclosing, nullcontext
 from dataclasses import replace
 from functools import wraps
-from typing import Any, TypeVar
+from time import monotonic
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import grpc
 import structlog
 
 from agent_reach.connection import SESSION, WORKSPACE
 from agent_reach.errors import ReachError, Reason
+from agent_reach.resources import Role
 from agent_reach.status import to_status
+from agent_reach.v1.router_pb2 import RouteResponse
 from reach_core.access.caller import Caller
 from reach_core.access.gate import Gate
+from reach_core.telemetry.rpcs import RpcMeter
+
+if TYPE_CHECKING:
+    from reach_core.telemetry.otlp import Tracer
 
 log = structlog.get_logger()
 
@@ -29,6 +36,8 @@ class Servicer:
 
     def __init__(self, gate: Gate) -> None:
         self.gate = gate
+        self.meter = RpcMeter()
+        self.tracer: Tracer | None = None
         self._streams: set[asyncio.Task[Any]] = set()
         self._stopping = False
 
@@ -51,16 +60,43 @@ def _presented(context: Context) -> tuple[str, str, str]:
     return given.get("authorization", ""), given.get(SESSION, ""), given.get(WORKSPACE, "")
 
 
+def _span(
+    tracer: "Tracer | None", method: str, caller: Caller, context: Context
+) -> AbstractContextManager[None]:
+    traceparent = metadata(context, "traceparent")
+    # What a service asks of its own accord is upkeep, such as probes, and never stops coming.
+    if tracer is None or (Role.SERVICE in caller.roles and not traceparent):
+        return nullcontext()
+    return tracer.rpc(method, caller, traceparent)
+
+
 def unary(
     method: Callable[[S, Caller, Request, Context], Awaitable[Response]],
 ) -> Callable[[S, Request, Context], Coroutine[Any, Any, Response]]:
+    name = method.__name__
+
     @wraps(method)
     async def handle(self: S, request: Request, context: Context) -> Response:
+        started, code = monotonic(), "CANCELLED"
         try:
             caller = await self.gate.identify(*_presented(context))
-            return await method(self, caller, request, context)
+            if self.tracer is None:
+                response = await method(self, caller, request, context)
+            else:
+                with _span(self.tracer, name, caller, context):
+                    response = await method(self, caller, request, context)
+            if isinstance(response, RouteResponse):
+                self.meter.routed(response)
+            code = "OK"
+            return response
         except Exception as error:
-            await context.abort(*to_status(presentable(error)))
+            status = to_status(presentable(error))
+            code = status[0].name
+            await context.abort(*status)
+        finally:
+            meter = self.meter.methods[name]
+            meter.codes[code] += 1
+            meter.durations.add(monotonic() - started)
 
     return handle
 
@@ -72,12 +108,13 @@ def streaming(
 
     @wraps(method)
     async def handle(self: S, request: Request, context: Context) -> None:
-        presented = _presented(context)
+        presented, code = _presented(context), "CANCELLED"
 
         async def send(caller: Caller) -> None:
-            async with aclosing(method(self, caller, request)) as responses:  # type: ignore[type-var]
-                async for response in responses:
-                    await context.write(response)
+            with _span(self.tracer, method.__name__, caller, context):
+                async with aclosing(method(self, caller, request)) as responses:  # type: ignore[type-var]
+                    async for response in responses:
+                        await context.write(response)
 
         tasks: list[asyncio.Task[None]] = []
         try:
@@ -91,9 +128,13 @@ def streaming(
             if sending.cancelled():
                 raise ReachError(Reason.UNAVAILABLE, "This server is stopping. Connect again.")
             done.pop().result()
+            code = "OK"
         except Exception as error:
-            await context.abort(*to_status(presentable(error)))
+            status = to_status(presentable(error))
+            code = status[0].name
+            await context.abort(*status)
         finally:
+            self.meter.methods[method.__name__].codes[code] += 1
             self._streams.difference_update(tasks)
             for task in tasks:
                 task.cancel()

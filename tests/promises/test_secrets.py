@@ -15,6 +15,7 @@ from agent_reach import AsyncClient, jsontext
 from agent_reach.home import Home
 from reach_stack.local_etcd import LocalEtcd
 from registry_svc.etcd import Etcd
+from tests.integration.test_telemetry import Collector, scrape
 from tests.support.cards import card, credential, principal
 from tests.support.oauth import OAuthServer
 from tests.support.provider import drop, stall
@@ -102,7 +103,8 @@ async def test_a_marker_secret_shows_nowhere_however_calls_end(processes, make_p
         return card(f"{scheme}.{name}", url, entrypoint=entrypoint, retry={"retries": 0}, **fields)
 
     (tmp_path / "secret").write_text(SECRET)
-    env = {"REACH_LOG_LEVEL": "debug", "SHOP_SECRET": SECRET}
+    collector = Collector(make_provider())
+    env = {"REACH_LOG_LEVEL": "debug", "SHOP_SECRET": SECRET, **collector.env}
     await processes.start("up", env=env)
     with OAuthServer() as oauth:
         oauth.add_client("reach", SECRET)
@@ -156,6 +158,7 @@ async def test_a_marker_secret_shows_nowhere_however_calls_end(processes, make_p
                 "ledger": await admin.calls(limit=999),
             }
     places = {name: jsontext.encode(value) for name, value in (shown | results).items()}
+    places["metrics"] = (await scrape(processes.http("up"))).content
     places["audit"] = await reach("audit", "--limit", "1000")
     places["trace"] = await reach("trace", results["query.500"].trace_id)
 
@@ -200,6 +203,10 @@ async def test_a_marker_secret_shows_nowhere_however_calls_end(processes, make_p
     places |= files("running")
     assert await processes.stop("up") == 0
     places |= files("stopped")
+    places["spans"] = collector.raw()
+    assert b"attempt query.500" in places["spans"]
+    assert b"resume query.parked" in places["spans"]
+    assert b'capability="query.500"' in places["metrics"]
     async with LocalEtcd(Home().path / "etcd") as local, Etcd(local.target) as etcd:
         places["etcd"] = repr([each.value for each in (await etcd.list("/"))[0]]).encode()
     assert b"SHOP_SECRET" in places["etcd"]

@@ -1,0 +1,215 @@
+"""The executor's metrics, and the spans of its calls and attempts."""
+
+from collections import defaultdict
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from prometheus_client import Metric
+from sqlalchemy import Connection, func, select
+
+from agent_reach.connection import current_traceparent
+from agent_reach.results import Outcome, Result
+from agent_reach.waiting import within
+from executor_svc.adapters.base import Answer
+from executor_svc.call import Call
+from executor_svc.db.database import StoreUnavailable
+from executor_svc.db.tables import calls
+from executor_svc.delivery.breaker import Circuit
+from executor_svc.delivery.courier import Courier
+from executor_svc.events.log import EventLog
+from executor_svc.ledger.entry import APPROVAL, State
+from executor_svc.ledger.ledger import Ledger
+from executor_svc.results.reading import Reading
+from reach_core.telemetry.metrics import Durations, Labels, counters, gauge, gauges, histograms
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import Span
+
+    from executor_svc.pipeline import Pipeline
+    from reach_core.telemetry.otlp import Tracer
+
+MAX_CAPABILITIES = 200
+_LABELS = ("workspace", "env", "capability")
+# No card can have either name.
+_UNKNOWN, _OTHER = ("", "", "(unknown)"), ("", "", "(other)")
+_DATABASE_PATIENCE = 2.0
+
+
+class _Tally:
+    __slots__ = ("attempts", "cached", "durations", "ends")
+
+    def __init__(self) -> None:
+        self.ends: dict[tuple[str, str], int] = defaultdict(int)
+        self.attempts: dict[tuple[str, str], int] = defaultdict(int)
+        self.cached = 0
+        self.durations = Durations()
+
+
+class CallMeter:
+    def __init__(self, courier: Courier, ledger: Ledger, events: EventLog) -> None:
+        self._lanes = courier.lanes
+        self._ledger = ledger
+        self._events = events
+        self._tallies: dict[Labels, _Tally] = {_UNKNOWN: _Tally(), _OTHER: _Tally()}
+
+    def counted(self, call: Call, result: Result) -> Result:
+        """On the path of every call."""
+        card, error = call.card, result.error
+        labels = (call.caller.workspace, call.env, card.name) if card else _UNKNOWN
+        tally = self._tallies.get(labels) or self._first_tally(labels)
+        tally.ends[result.outcome, error.reason if error else ""] += 1
+        tally.durations.add(monotonic() - call.started)
+        if result.cached:
+            tally.cached += 1
+        for attempt in call.attempts:
+            tally.attempts[attempt.delivery, attempt.reason] += 1
+        return result
+
+    def _first_tally(self, labels: Labels) -> _Tally:
+        if len(self._tallies) - 2 >= MAX_CAPABILITIES:
+            return self._tallies[_OTHER]
+        return self._tallies.setdefault(labels, _Tally())
+
+    async def read(self) -> list[Metric]:
+        return [*self._calls(), *self._backlogs(), *await self._open_calls()]
+
+    def _calls(self) -> list[Metric]:
+        used = [(labels, tally) for labels, tally in self._tallies.items() if tally.ends]
+        return [
+            counters(
+                "reach_calls",
+                "Calls that ended or were parked.",
+                [*_LABELS, "outcome", "reason"],
+                {labels + end: n for labels, tally in used for end, n in tally.ends.items()},
+            ),
+            histograms(
+                "reach_call_duration_seconds",
+                "Time taken by calls, with all their attempts.",
+                _LABELS,
+                {labels: tally.durations for labels, tally in used},
+            ),
+            counters(
+                "reach_attempts",
+                "Attempts to reach a provider.",
+                [*_LABELS, "delivery", "reason"],
+                {labels + end: n for labels, tally in used for end, n in tally.attempts.items()},
+            ),
+            counters(
+                "reach_cached_calls",
+                "Calls answered from the cache.",
+                _LABELS,
+                {labels: tally.cached for labels, tally in used},
+            ),
+        ]
+
+    def _backlogs(self) -> list[Metric]:
+        now, in_flight = monotonic(), 0
+        circuits: dict[str, int] = dict.fromkeys(Circuit, 0)
+        for lane in self._lanes._lanes.values():
+            circuits[lane.breaker.circuit(now)] += 1
+            in_flight += lane.in_flight
+        steps = len(self._ledger._queue) + len(self._ledger._owed)
+        return [
+            gauges("reach_breakers", "Breakers of entrypoints in use.", "state", circuits),
+            gauge("reach_attempts_in_flight", "Requests now with providers.", in_flight),
+            gauge("reach_ledger_backlog", "Ledger steps not yet committed.", steps),
+            gauge("reach_audit_backlog", "Events not yet written.", len(self._events._pending)),
+            counters(
+                "reach_audit_dropped",
+                "Events lost to a full backlog.",
+                [],
+                {(): self._events.dropped},
+            ),
+        ]
+
+    async def _open_calls(self) -> list[Metric]:
+        """A scrape matters most when the database is away, so it goes on without it."""
+        try:
+            counts = await within(_DATABASE_PATIENCE, self._ledger.database.read(_count_open))
+        except (StoreUnavailable, TimeoutError):
+            counts = None
+        up = gauge("reach_database_up", "1 if the database answered this scrape.", bool(counts))
+        if counts is None:
+            return [up]
+        return [
+            up,
+            gauge("reach_unresolved_writes", "Writes whose outcome is UNKNOWN.", counts[0]),
+            gauge("reach_waiting_approvals", "Calls that wait for an approver.", counts[1]),
+        ]
+
+
+def _count_open(connection: Connection) -> tuple[int, int]:
+    c = calls.c
+    query = select(
+        func.count().filter(c.state == State.UNKNOWN.value),
+        func.count().filter(c.state == State.WAITING.value, c.waiting_for == APPROVAL),
+    ).where(c.settled.is_(None))
+    unresolved, waiting = connection.execute(query).one()
+    return unresolved, waiting
+
+
+def trace_calls(pipeline: "Pipeline", tracer: "Tracer") -> None:
+    """Wrap calls and attempts in spans. From outside, so that an untraced call pays nothing."""
+    courier = pipeline._courier
+    run, resume, attempt = pipeline.run, pipeline.resume, courier._attempt
+
+    async def traced_run(call: Call) -> Result:
+        with (
+            tracer.child("call", "INTERNAL")
+            if tracer.current_trace()
+            else tracer.entry("call", call.invocation.traceparent, call.trace_id)
+        ) as span:
+            call.trace_id, call.traceparent = tracer.current_trace(), current_traceparent()
+            try:
+                result = await run(call)
+            finally:
+                _describe(span, "call", call)
+            span.set_attributes(
+                {
+                    "reach.outcome": result.outcome.value,
+                    "reach.cached": result.cached,
+                    "reach.replayed": result.replayed,
+                }
+            )
+            if result.error and result.outcome is not Outcome.PENDING:
+                tracer.fail(span, result.error.reason)
+            return result
+
+    async def traced_resume(call: Call) -> None:
+        # The ledger keeps only the id of the trace, so this is a second root in it.
+        with tracer.entry("resume", "", call.trace_id) as span:
+            call.traceparent = current_traceparent()
+            await resume(call)
+            _describe(span, "resume", call)
+
+    async def traced_attempt(call: Call, *rest: Any) -> tuple[Answer, Reading | None]:
+        if tracer.current_trace() != call.trace_id:  # a check that Reach makes in the background
+            return await attempt(call, *rest)
+        with tracer.child("attempt", "CLIENT") as span:
+            call.traceparent = current_traceparent()
+            answer, reading = await attempt(call, *rest)
+            _describe(span, "attempt", call)
+            span.set_attribute("reach.entrypoint", call.attempts[-1].entrypoint)
+            span.set_attribute("reach.delivery", answer.delivery.value)
+            if answer.status:
+                span.set_attribute("reach.status", answer.status)
+            if answer.reason:
+                tracer.fail(span, answer.reason)
+            return answer, reading
+
+    pipeline.run = traced_run  # type: ignore[method-assign]
+    pipeline.resume = traced_resume  # type: ignore[method-assign]
+    courier._attempt = traced_attempt  # type: ignore[method-assign, assignment]
+
+
+def _describe(span: "Span", verb: str, call: Call) -> None:
+    span.set_attributes(
+        {
+            "reach.call_id": call.id,
+            "reach.workspace": call.caller.workspace,
+            "reach.principal": call.caller.principal,
+        }
+    )
+    if call.card:  # else the name and the environment are only the caller's text
+        span.update_name(f"{verb} {call.card.name}")
+        span.set_attributes({"reach.capability": call.card.name, "reach.env": call.env})

@@ -1,0 +1,1 @@
+"""Metrics and traces. Only `otlp` imports OpenTelemetry, and only `tracing` imports `otlp`."""
