@@ -3,6 +3,7 @@
 import os
 import re
 import time
+from collections.abc import Awaitable, Callable
 from hashlib import sha256
 from typing import Any, NamedTuple
 
@@ -37,6 +38,8 @@ class Call:
         "cost",
         "deadline",
         "depth",
+        "emit",
+        "emitted",
         "env",
         "exchanges",
         "id",
@@ -62,6 +65,9 @@ class Call:
         self.cost = 0.0
         # How many calls this one is nested in, as a prerequisite.
         self.depth = 0
+        # Set if the caller streams.
+        self.emit: Callable[[Any], Awaitable[None]] | None = None
+        self.emitted = 0
         self.attempts: list[Attempt] = []
         self.exchanges: list[Exchange] = []
         self.warnings: list[str] = []

@@ -85,7 +85,7 @@ class Pipeline:
             return await self.owning(self._claim_and_send(call, given, decision))
         try:
             # A cached answer would step round a prerequisite that has stopped holding.
-            if decision.card.spec.cache and not decision.card.requires:
+            if decision.card.spec.cache and not (decision.card.requires or call.emit):
                 result = await self.cache.through(
                     call, decision, partial(self._send, call, decision)
                 )

@@ -1,5 +1,7 @@
 """The executor over gRPC."""
 
+from collections.abc import AsyncIterator
+
 from agent_reach.durations import to_seconds
 from agent_reach.v1 import alert_pb2, call_pb2, report_pb2, traffic_pb2
 from agent_reach.v1 import executor_pb2 as pb
@@ -8,7 +10,7 @@ from executor_svc.service import ExecutorService
 from reach_core.access.caller import Caller
 from reach_core.access.gate import Gate
 from reach_core.ports import Invocation
-from reach_core.serving.handlers import Context, metadata, unary
+from reach_core.serving.handlers import Context, metadata, streaming, unary
 
 # Of the RPC's deadline, kept back so that the result arrives before it.
 _RETURN_TRIP = 0.05
@@ -42,6 +44,13 @@ class ExecutorRpc(EventRpc):
         for result in await self._service.invoke_batch(caller, calls):
             result.fill(response.results.add())
         return response
+
+    @streaming
+    def InvokeStream(
+        self, caller: Caller, request: pb.InvokeStreamRequest
+    ) -> AsyncIterator[pb.InvokeStreamResponse]:
+        call = _invocation(request.call, None, request.traceparent)
+        return self._service.invoke_stream(caller, call, to_seconds(request.window))
 
     @unary
     async def Preflight(

@@ -1,7 +1,7 @@
 """The executor, free of any transport."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from functools import partial
 from time import monotonic
 
@@ -10,8 +10,7 @@ from agent_reach.home import Home
 from agent_reach.results import Result
 from agent_reach.v1 import executor_pb2 as pb
 from agent_reach.v1.traffic_pb2 import GetTrafficRequest, GetTrafficResponse
-from executor_svc.adapters.base import Adapter
-from executor_svc.adapters.http import HttpAdapter
+from executor_svc.adapters.loading import Adapters
 from executor_svc.admission.counters import MemoryCounters
 from executor_svc.call import Call
 from executor_svc.db.database import Database
@@ -29,6 +28,7 @@ from executor_svc.preflight import Preflight
 from executor_svc.probes import ping, probe
 from executor_svc.resumer import Resumer
 from executor_svc.settings import ExecutorSettings
+from executor_svc.streaming import Outlet
 from executor_svc.usage.service import UsageService
 from reach_core.access.caller import Caller
 from reach_core.access.decision import WRITE_WINDOW
@@ -49,7 +49,7 @@ class ExecutorService:
         self.database = Database(url or home.path / "records.sqlite")
         self._mirror = mirror
         self._guard = Guard(mirror, url, loopback_only=loopback_only)
-        self._adapters: dict[str, Adapter] = {"http": HttpAdapter(self._guard)}
+        self._adapters = Adapters(self._guard, mirror)
         self._sender = Sender(self._adapters, mirror)
         self._courier = Courier(mirror, self._sender)
         self._counters = MemoryCounters(
@@ -94,8 +94,7 @@ class ExecutorService:
         await self._ledger.repay()
         await self._log.flush()
         await self._counters.save()
-        for adapter in self._adapters.values():
-            await adapter.close()
+        await self._adapters.close()
         await self.notices.close()
         await self.database.close()
         self._owner.close()
@@ -109,6 +108,14 @@ class ExecutorService:
         if not 0 < len(calls) <= MAX_BATCH:
             raise ReachError(Reason.INVALID_REQUEST, f"A batch holds 1 to {MAX_BATCH} calls.")
         return await asyncio.gather(*(self.pipeline.run(Call(caller, call)) for call in calls))
+
+    def invoke_stream(
+        self, caller: Caller, invocation: Invocation, window: float
+    ) -> AsyncIterator[pb.InvokeStreamResponse]:
+        require(caller, "InvokeStream")
+        call, outlet = Call(caller, invocation), Outlet(window)
+        call.emit = outlet.put
+        return outlet.stream(self.pipeline.run(call))
 
     async def preflight(self, caller: Caller, call: Invocation) -> pb.PreflightResponse:
         require(caller, "Preflight")

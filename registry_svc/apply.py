@@ -9,6 +9,7 @@ from agent_reach.resources.parsing import invalid
 from agent_reach.v1.registry_pb2 import Change
 from reach_core.access.caller import Caller
 from reach_core.access.rpcs import ADMINS, OPERATORS, require_role
+from reach_core.catalog.card import OPERATOR_FIELDS, Card
 from reach_core.catalog.model import Binding, Catalog, credential_fault
 from reach_core.catalog.records import (
     DEFAULT_WORKSPACE,
@@ -81,6 +82,18 @@ def require_platform(caller: Caller, kind: str) -> None:
         )
 
 
+def require_privilege(caller: Caller, card: Card, before: Stored | None = None) -> None:
+    """An operator may still switch such a card on and off."""
+    if card.privilege and not caller.rules_platform:
+        ignored = dict.fromkeys(OPERATOR_FIELDS)
+        if before is None or before.fields() | ignored != card.spec.document() | ignored:
+            raise ReachError(
+                Reason.PERMISSION_DENIED,
+                f"{card.name} {card.privilege} on the executor, so only an admin of the "
+                f"workspace {DEFAULT_WORKSPACE!r} can apply it.",
+            )
+
+
 def require_manager(caller: Caller, key: Key) -> None:
     require_role(caller, MANAGERS[Kind(key.kind)], f"Managing a {key.kind}")
     require_platform(caller, key.kind)
@@ -113,6 +126,7 @@ def plan_apply(view: View, catalog: Catalog, caller: Caller, drafts: Sequence[Dr
         if not switch:
             faults += at_position(position, _faults(catalog, caller, draft))
         if draft.card:
+            require_privilege(caller, draft.card, before)
             faults += at_position(position, versions.breakage(before, draft.card))
             plan.writes |= versions.keeping_default(view, catalog, key)
         change = plan.write(key, before, switch or Stored(draft.spec))

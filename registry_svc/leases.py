@@ -18,6 +18,7 @@ from reach_core.catalog.mirror import Mirror
 from reach_core.catalog.model import Catalog
 from reach_core.catalog.records import NONE, WITHDRAWN, Key, Kind, Member, Stored, spec_of
 from registry_svc import layout, versions
+from registry_svc.apply import require_privilege
 from registry_svc.drafts import Draft, at_position
 from registry_svc.etcd import Delete, Operation, Put, batches
 from registry_svc.hosts import is_own_host
@@ -178,6 +179,7 @@ def _check_rights(caller: Caller, drafts: Sequence[Draft]) -> None:
                 f"{caller.principal!r} may not register {card.name} in {spec.env}. An admin can "
                 "add it, and any `verify` read, to the principal's `allow` and `envs`.",
             )
+        require_privilege(caller, card)
         for origin in (origin for endpoint in card.endpoints for origin in endpoint.origins):
             if not is_own_host(caller, origin):
                 raise ReachError(

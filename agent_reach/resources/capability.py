@@ -17,8 +17,14 @@ from agent_reach.resources.base import (
     matching,
 )
 from agent_reach.resources.conversion import Conversion, FieldPath
-from agent_reach.resources.http import Http
 from agent_reach.resources.probe import DryRun, Window, known_zone
+from agent_reach.resources.transports.grpc import Grpc
+from agent_reach.resources.transports.http import Http
+from agent_reach.resources.transports.mcp import Mcp
+from agent_reach.resources.transports.nats import Nats
+from agent_reach.resources.transports.prompt import Prompt
+from agent_reach.resources.transports.sheet import Sheet
+from agent_reach.resources.transports.sql import Sql
 from agent_reach.v1 import capability_pb2
 
 Version = Annotated[
@@ -33,7 +39,7 @@ DEFAULT_RESULT_BYTES = 1536 * 1024
 # With the rest of a result, this fits the 4 MiB that gRPC clients accept by default.
 MAX_RESULT_BYTES = 3 * 1024 * 1024
 
-TRANSPORTS = ("http",)
+TRANSPORTS = ("http", "grpc", "mcp", "sql", "nats", "sheet", "prompt")
 
 
 class Effect(Choice):
@@ -51,10 +57,20 @@ class Idempotency(Choice):
 class Entrypoint(Model):
     id: Name | None = None
     http: Http | None = None
+    grpc: Grpc | None = None
+    mcp: Mcp | None = None
+    sql: Sql | None = None
+    nats: Nats | None = None
+    sheet: Sheet | None = None
+    prompt: Prompt | None = None
     credential: Name | None = None
     timeout: Wait | None = None
     idempotency: Idempotency = Idempotency.NONE
     max_concurrency: Annotated[int, Field(ge=1, le=100_000)] = 1024
+
+    @property
+    def transport(self) -> str:
+        return exactly_one(self, *TRANSPORTS)
 
     @model_validator(mode="after")
     def _has_one_transport(self) -> Self:
@@ -63,7 +79,7 @@ class Entrypoint(Model):
 
 
 class Freshness(Model):
-    field: str
+    field: str = "as_of"
     max_age: Seconds
     timezone: str = ""
 

@@ -3,6 +3,12 @@
 isort:skip_file
 """
 
+from agent_reach.v1 import grpc_entrypoint_pb2 as _grpc_entrypoint_pb2
+from agent_reach.v1 import http_entrypoint_pb2 as _http_entrypoint_pb2
+from agent_reach.v1 import mcp_entrypoint_pb2 as _mcp_entrypoint_pb2
+from agent_reach.v1 import nats_entrypoint_pb2 as _nats_entrypoint_pb2
+from agent_reach.v1 import sheet_entrypoint_pb2 as _sheet_entrypoint_pb2
+from agent_reach.v1 import sql_entrypoint_pb2 as _sql_entrypoint_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import duration_pb2 as _duration_pb2
@@ -409,6 +415,12 @@ class Entrypoint(_message.Message):
     IDEMPOTENCY_FIELD_NUMBER: _builtins.int
     MAX_CONCURRENCY_FIELD_NUMBER: _builtins.int
     HTTP_FIELD_NUMBER: _builtins.int
+    GRPC_FIELD_NUMBER: _builtins.int
+    MCP_FIELD_NUMBER: _builtins.int
+    SQL_FIELD_NUMBER: _builtins.int
+    NATS_FIELD_NUMBER: _builtins.int
+    SHEET_FIELD_NUMBER: _builtins.int
+    PROMPT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Unique in the card. Default: `primary`, then `fallback-1` and so on."""
     credential: _builtins.str
@@ -422,7 +434,19 @@ class Entrypoint(_message.Message):
         """For one attempt. Default 4 s for a read and 15 s for a write."""
 
     @_builtins.property
-    def http(self) -> Global___Http: ...
+    def http(self) -> _http_entrypoint_pb2.Http: ...
+    @_builtins.property
+    def grpc(self) -> _grpc_entrypoint_pb2.Grpc: ...
+    @_builtins.property
+    def mcp(self) -> _mcp_entrypoint_pb2.Mcp: ...
+    @_builtins.property
+    def sql(self) -> _sql_entrypoint_pb2.Sql: ...
+    @_builtins.property
+    def nats(self) -> _nats_entrypoint_pb2.Nats: ...
+    @_builtins.property
+    def sheet(self) -> _sheet_entrypoint_pb2.Sheet: ...
+    @_builtins.property
+    def prompt(self) -> Global___Prompt: ...
     def __init__(
         self,
         *,
@@ -431,15 +455,21 @@ class Entrypoint(_message.Message):
         timeout: _duration_pb2.Duration | None = ...,
         idempotency: Global___Idempotency.ValueType = ...,
         max_concurrency: _builtins.int | None = ...,
-        http: Global___Http | None = ...,
+        http: _http_entrypoint_pb2.Http | None = ...,
+        grpc: _grpc_entrypoint_pb2.Grpc | None = ...,
+        mcp: _mcp_entrypoint_pb2.Mcp | None = ...,
+        sql: _sql_entrypoint_pb2.Sql | None = ...,
+        nats: _nats_entrypoint_pb2.Nats | None = ...,
+        sheet: _sheet_entrypoint_pb2.Sheet | None = ...,
+        prompt: Global___Prompt | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_concurrency", b"_max_concurrency", "http", b"http", "max_concurrency", b"max_concurrency", "timeout", b"timeout", "transport", b"transport"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_concurrency", b"_max_concurrency", "grpc", b"grpc", "http", b"http", "max_concurrency", b"max_concurrency", "mcp", b"mcp", "nats", b"nats", "prompt", b"prompt", "sheet", b"sheet", "sql", b"sql", "timeout", b"timeout", "transport", b"transport"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_concurrency", b"_max_concurrency", "credential", b"credential", "http", b"http", "id", b"id", "idempotency", b"idempotency", "max_concurrency", b"max_concurrency", "timeout", b"timeout", "transport", b"transport"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_concurrency", b"_max_concurrency", "credential", b"credential", "grpc", b"grpc", "http", b"http", "id", b"id", "idempotency", b"idempotency", "max_concurrency", b"max_concurrency", "mcp", b"mcp", "nats", b"nats", "prompt", b"prompt", "sheet", b"sheet", "sql", b"sql", "timeout", b"timeout", "transport", b"transport"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_concurrency: _TypeAlias = _typing.Literal["max_concurrency"]  # noqa: Y015
     _WhichOneofArgType__max_concurrency: _TypeAlias = _typing.Literal["_max_concurrency", b"_max_concurrency"]  # noqa: Y015
-    _WhichOneofReturnType_transport: _TypeAlias = _typing.Literal["http"]  # noqa: Y015
+    _WhichOneofReturnType_transport: _TypeAlias = _typing.Literal["http", "grpc", "mcp", "sql", "nats", "sheet", "prompt"]  # noqa: Y015
     _WhichOneofArgType_transport: _TypeAlias = _typing.Literal["transport", b"transport"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_concurrency) -> _WhichOneofReturnType__max_concurrency | None: ...
@@ -449,117 +479,29 @@ class Entrypoint(_message.Message):
 Global___Entrypoint: _TypeAlias = Entrypoint  # noqa: Y015
 
 @_typing.final
-class Http(_message.Message):
-    """An HTTP request. Arguments that are placed nowhere go to the query for GET, HEAD and DELETE,
-    and to a JSON body otherwise.
-    """
+class Prompt(_message.Message):
+    """A prompt template, in which `{{name}}` stands for an argument. It answers with `messages`."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    @_typing.final
-    class HeadersEntry(_message.Message):
-        DESCRIPTOR: _descriptor.Descriptor
-
-        KEY_FIELD_NUMBER: _builtins.int
-        VALUE_FIELD_NUMBER: _builtins.int
-        key: _builtins.str
-        value: _builtins.str
-        def __init__(
-            self,
-            *,
-            key: _builtins.str = ...,
-            value: _builtins.str = ...,
-        ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
-        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-        def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-    @_typing.final
-    class ArgumentsEntry(_message.Message):
-        DESCRIPTOR: _descriptor.Descriptor
-
-        KEY_FIELD_NUMBER: _builtins.int
-        VALUE_FIELD_NUMBER: _builtins.int
-        key: _builtins.str
-        @_builtins.property
-        def value(self) -> Global___Placement: ...
-        def __init__(
-            self,
-            *,
-            key: _builtins.str = ...,
-            value: Global___Placement | None = ...,
-        ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
-        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
-        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-        def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-    METHOD_FIELD_NUMBER: _builtins.int
-    URL_FIELD_NUMBER: _builtins.int
-    HEADERS_FIELD_NUMBER: _builtins.int
-    ARGUMENTS_FIELD_NUMBER: _builtins.int
-    HEALTH_PATH_FIELD_NUMBER: _builtins.int
-    method: _builtins.str
-    """Default GET for a read and POST for a write."""
-    url: _builtins.str
-    """Required. `{name}` stands for an argument, encoded as one segment or one query value.
-    In the scheme, host or port it is allowed only if the argument's schema is an enum.
-    """
-    health_path: _builtins.str
-    """Pinged with GET, and must answer 2xx. Default: any answer from the origin counts as alive."""
-    @_builtins.property
-    def headers(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """Sent with every request. Secrets belong in a Credential."""
-
-    @_builtins.property
-    def arguments(self) -> _containers.MessageMap[_builtins.str, Global___Placement]:
-        """Places for single arguments, by argument name."""
-
+    TEXT_FIELD_NUMBER: _builtins.int
+    SYSTEM_FIELD_NUMBER: _builtins.int
+    text: _builtins.str
+    """Required. The user's message."""
+    system: _builtins.str
     def __init__(
         self,
         *,
-        method: _builtins.str = ...,
-        url: _builtins.str = ...,
-        headers: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
-        arguments: _abc.Mapping[_builtins.str, Global___Placement] | None = ...,
-        health_path: _builtins.str = ...,
+        text: _builtins.str = ...,
+        system: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "headers", b"headers", "health_path", b"health_path", "method", b"method", "url", b"url"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["system", b"system", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Http: _TypeAlias = Http  # noqa: Y015
-
-@_typing.final
-class Placement(_message.Message):
-    """Where one argument goes in an HTTP request."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    TO_FIELD_NUMBER: _builtins.int
-    NAME_FIELD_NUMBER: _builtins.int
-    to: _builtins.str
-    """Required: query, header, cookie or body."""
-    name: _builtins.str
-    """Its name there. Default: the argument's name."""
-    def __init__(
-        self,
-        *,
-        to: _builtins.str = ...,
-        name: _builtins.str = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "to", b"to"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___Placement: _TypeAlias = Placement  # noqa: Y015
+Global___Prompt: _TypeAlias = Prompt  # noqa: Y015
 
 @_typing.final
 class Freshness(_message.Message):
@@ -571,7 +513,7 @@ class Freshness(_message.Message):
     MAX_AGE_FIELD_NUMBER: _builtins.int
     TIMEZONE_FIELD_NUMBER: _builtins.int
     field: _builtins.str
-    """Required. JMESPath to the data's time: ISO 8601, an HTTP date, or Unix (milli)seconds."""
+    """JMESPath to the data's time: ISO 8601, an HTTP date, or Unix (milli)seconds. Default `as_of`."""
     timezone: _builtins.str
     """IANA zone of times that carry none. Without it such a time counts as stale."""
     @_builtins.property

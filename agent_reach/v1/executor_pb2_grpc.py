@@ -48,6 +48,11 @@ class ExecutorServiceStub:
                 request_serializer=agent__reach_dot_v1_dot_executor__pb2.InvokeBatchRequest.SerializeToString,
                 response_deserializer=agent__reach_dot_v1_dot_executor__pb2.InvokeBatchResponse.FromString,
                 _registered_method=True)
+        self.InvokeStream = channel.unary_stream(
+                '/agent_reach.v1.ExecutorService/InvokeStream',
+                request_serializer=agent__reach_dot_v1_dot_executor__pb2.InvokeStreamRequest.SerializeToString,
+                response_deserializer=agent__reach_dot_v1_dot_executor__pb2.InvokeStreamResponse.FromString,
+                _registered_method=True)
         self.Preflight = channel.unary_unary(
                 '/agent_reach.v1.ExecutorService/Preflight',
                 request_serializer=agent__reach_dot_v1_dot_executor__pb2.PreflightRequest.SerializeToString,
@@ -134,6 +139,14 @@ class ExecutorServiceServicer:
 
     def InvokeBatch(self, request, context):
         """Runs independent calls in parallel, under one deadline. Each has a result of its own.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def InvokeStream(self, request, context):
+        """Calls a capability whose provider streams. Items arrive in batches, then the result. Once an
+        item has been sent, the call is neither retried nor moved to a fallback.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -249,6 +262,11 @@ def add_ExecutorServiceServicer_to_server(servicer, server):
                     servicer.InvokeBatch,
                     request_deserializer=agent__reach_dot_v1_dot_executor__pb2.InvokeBatchRequest.FromString,
                     response_serializer=agent__reach_dot_v1_dot_executor__pb2.InvokeBatchResponse.SerializeToString,
+            ),
+            'InvokeStream': grpc.unary_stream_rpc_method_handler(
+                    servicer.InvokeStream,
+                    request_deserializer=agent__reach_dot_v1_dot_executor__pb2.InvokeStreamRequest.FromString,
+                    response_serializer=agent__reach_dot_v1_dot_executor__pb2.InvokeStreamResponse.SerializeToString,
             ),
             'Preflight': grpc.unary_unary_rpc_method_handler(
                     servicer.Preflight,
@@ -376,6 +394,33 @@ class ExecutorService:
             '/agent_reach.v1.ExecutorService/InvokeBatch',
             agent__reach_dot_v1_dot_executor__pb2.InvokeBatchRequest.SerializeToString,
             agent__reach_dot_v1_dot_executor__pb2.InvokeBatchResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def InvokeStream(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/agent_reach.v1.ExecutorService/InvokeStream',
+            agent__reach_dot_v1_dot_executor__pb2.InvokeStreamRequest.SerializeToString,
+            agent__reach_dot_v1_dot_executor__pb2.InvokeStreamResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -42,6 +42,10 @@ class ExecutorServiceStub:
     """
     InvokeBatch: _grpc.UnaryUnaryMultiCallable[_executor_pb2.InvokeBatchRequest, _executor_pb2.InvokeBatchResponse]
     """Runs independent calls in parallel, under one deadline. Each has a result of its own."""
+    InvokeStream: _grpc.UnaryStreamMultiCallable[_executor_pb2.InvokeStreamRequest, _executor_pb2.InvokeStreamResponse]
+    """Calls a capability whose provider streams. Items arrive in batches, then the result. Once an
+    item has been sent, the call is neither retried nor moved to a fallback.
+    """
     Preflight: _grpc.UnaryUnaryMultiCallable[_executor_pb2.PreflightRequest, _executor_pb2.PreflightResponse]
     """Says what would stop a call now. Nothing is sent, claimed or charged."""
     GetCall: _grpc.UnaryUnaryMultiCallable[_executor_pb2.GetCallRequest, _executor_pb2.GetCallResponse]
@@ -82,6 +86,10 @@ class ExecutorServiceAsyncStub(ExecutorServiceStub):
     """
     InvokeBatch: _aio.UnaryUnaryMultiCallable[_executor_pb2.InvokeBatchRequest, _executor_pb2.InvokeBatchResponse]  # type: ignore[assignment]
     """Runs independent calls in parallel, under one deadline. Each has a result of its own."""
+    InvokeStream: _aio.UnaryStreamMultiCallable[_executor_pb2.InvokeStreamRequest, _executor_pb2.InvokeStreamResponse]  # type: ignore[assignment]
+    """Calls a capability whose provider streams. Items arrive in batches, then the result. Once an
+    item has been sent, the call is neither retried nor moved to a fallback.
+    """
     Preflight: _aio.UnaryUnaryMultiCallable[_executor_pb2.PreflightRequest, _executor_pb2.PreflightResponse]  # type: ignore[assignment]
     """Says what would stop a call now. Nothing is sent, claimed or charged."""
     GetCall: _aio.UnaryUnaryMultiCallable[_executor_pb2.GetCallRequest, _executor_pb2.GetCallResponse]  # type: ignore[assignment]
@@ -131,6 +139,16 @@ class ExecutorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_executor_pb2.InvokeBatchResponse, _abc.Awaitable[_executor_pb2.InvokeBatchResponse]]:
         """Runs independent calls in parallel, under one deadline. Each has a result of its own."""
+
+    @_abc_1.abstractmethod
+    def InvokeStream(
+        self,
+        request: _executor_pb2.InvokeStreamRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_executor_pb2.InvokeStreamResponse], _abc.AsyncIterator[_executor_pb2.InvokeStreamResponse]]:
+        """Calls a capability whose provider streams. Items arrive in batches, then the result. Once an
+        item has been sent, the call is neither retried nor moved to a fallback.
+        """
 
     @_abc_1.abstractmethod
     def Preflight(

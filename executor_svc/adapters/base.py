@@ -1,7 +1,7 @@
 """The seam between the executor and a kind of provider."""
 
 import ssl
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -36,6 +36,8 @@ class Outbound:
     headers: Mapping[str, str] = field(default_factory=dict)
     # None for a probe.
     caller: Caller | None = None
+    # Set if the caller streams. It takes one item, and says whether to go on; see streams.py.
+    sink: Callable[[Any], Awaitable[bool]] | None = None
 
 
 @dataclass(slots=True)
@@ -56,6 +58,12 @@ class Answer:
     retryable: bool = False
     retry_after: float | None = None
     etag: str = ""
+    link: str = ""
+    # `data` is a list of items, each of which is checked and shaped by itself.
+    is_stream: bool = False
+    # When the data was last changed, if the adapter knows; RFC 3339.
+    as_of: str = ""
+    warnings: tuple[str, ...] = ()
 
 
 class Adapter(Protocol):

@@ -16,7 +16,10 @@ from agent_reach.results import Delivery
 from executor_svc.adapters.base import MAX_ANSWER_BYTES, Answer, Outbound
 from executor_svc.adapters.bodies import decode_body
 from executor_svc.adapters.http_answer import classify
-from executor_svc.adapters.http_request import HttpRequest, build_request, with_query
+from executor_svc.adapters.http_pages import read_pages
+from executor_svc.adapters.http_request import HttpRequest, build_request, http_plan, with_query
+from executor_svc.adapters.http_templates import judge_answer
+from executor_svc.adapters.streams import STREAMS, read_items, relay
 from executor_svc.egress.guard import EgressDenied, Guard
 from executor_svc.egress.pools import Pools
 
@@ -46,7 +49,15 @@ class HttpAdapter:
         await self._pools.close()
 
     async def send(self, outbound: Outbound) -> Answer:
-        return await self.exchange(build_request(outbound), outbound, read_body=True)
+        if pages := http_plan(outbound).spec.pages:
+            return await read_pages(self._ask, outbound, pages)
+        return await self._ask(build_request(outbound), outbound)
+
+    async def _ask(self, request: HttpRequest, outbound: Outbound) -> Answer:
+        answer = await self.exchange(request, outbound, read_body=True)
+        if template := http_plan(outbound).spec.template:
+            judge_answer(template, answer)
+        return answer
 
     async def ping(self, outbound: Outbound) -> Answer:
         endpoint, auth = outbound.target.endpoint, outbound.auth
@@ -105,9 +116,12 @@ class HttpAdapter:
             answer.reason = Reason.CONFLICT
             answer.message += ", so the resource is no longer at the expected version"
         try:
-            if read_body:
-                body = await _read(response)
-                answer.data = decode_body(body, response.headers.get("content-type", ""))
+            content_type = response.headers.get("content-type", "")
+            if read_body and not answer.reason and content_type.startswith(STREAMS):
+                await relay(read_items(response.content.iter_any(), content_type), outbound, answer)
+            elif read_body:
+                answer.data = decode_body(await _read(response), content_type)
+                answer.link = ",".join(response.headers.getall("link", ()))
         except ValueError as error:
             answer.unreadable = str(error)
         except _FAULTS:

@@ -5,6 +5,8 @@ from urllib.parse import quote
 
 from agent_reach import jsontext
 from executor_svc.adapters.base import Outbound
+from executor_svc.adapters.http_templates import template_body
+from reach_core.catalog.transports.http import HttpPlan
 from reach_core.catalog.urls import as_text
 
 _WITHOUT_BODY = frozenset({"GET", "HEAD", "DELETE", "OPTIONS"})
@@ -17,15 +19,20 @@ class HttpRequest(NamedTuple):
     body: bytes | None
 
 
+def http_plan(outbound: Outbound) -> HttpPlan:
+    plan = outbound.target.endpoint.plan
+    assert isinstance(plan, HttpPlan)
+    return plan
+
+
 def build_request(outbound: Outbound) -> HttpRequest:
-    endpoint, arguments, auth = outbound.target.endpoint, outbound.arguments, outbound.auth
-    http, template = endpoint.spec.http, endpoint.url
-    assert http is not None
+    plan, arguments, auth = http_plan(outbound), outbound.arguments, outbound.auth
+    http, template = plan.spec, plan.url
     headers = {"accept": "application/json, */*;q=0.5"}
     query: dict[str, Any] = {}
     body: dict[str, Any] = {}
     cookies = []
-    has_body = endpoint.method not in _WITHOUT_BODY
+    has_body = plan.method not in _WITHOUT_BODY
     for name, value in arguments.items():
         if placement := http.arguments.get(name):
             name = placement.name or name
@@ -40,8 +47,11 @@ def build_request(outbound: Outbound) -> HttpRequest:
 
     if cookies:
         headers["cookie"] = "; ".join(cookies)
-    if has_body or body:
-        headers["content-type"] = "application/json"
+    payload = None
+    if http.template:
+        payload, headers["content-type"] = template_body(http.template, arguments, body)
+    elif has_body or body:
+        payload, headers["content-type"] = jsontext.encode(body), "application/json"
     for name, value in http.headers.items():
         headers[name.lower()] = value
     headers.update(outbound.headers)
@@ -51,8 +61,7 @@ def build_request(outbound: Outbound) -> HttpRequest:
         # An argument never overrides or repeats what the card or its credential fixes.
         pairs = {name: value for name, value in query.items() if name not in template.query_names}
         url = with_query(url, pairs | dict(auth.query))
-    payload = jsontext.encode(body) if has_body or body else None
-    return HttpRequest(endpoint.method, url, headers, payload)
+    return HttpRequest(plan.method, url, headers, payload)
 
 
 def with_query(url: str, query: dict[str, Any]) -> str:

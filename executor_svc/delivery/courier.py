@@ -12,6 +12,7 @@ from executor_svc.adapters.base import Answer, Outbound
 from executor_svc.call import Call, Exchange
 from executor_svc.delivery.breaker import Mark
 from executor_svc.delivery.credentials import exchanges_tokens, needs_end_user
+from executor_svc.delivery.items import ItemCheck
 from executor_svc.delivery.lanes import Lane, Lanes
 from executor_svc.delivery.retries import backoff
 from executor_svc.delivery.sender import Sender
@@ -67,9 +68,14 @@ class Courier:
                 if in_doubt:
                     # 409 is how a provider says that the first request is still under way.
                     again = target.endpoint.repeatable and (again or answer.status == 409)
+                    again = again and not call.emitted
                     later = [next_try] if again else []
                     break
-                if answer.reason in REFUSALS or _denies_end_user(decision.scope, target, answer):
+                if (
+                    call.emitted
+                    or answer.reason in REFUSALS
+                    or _denies_end_user(decision.scope, target, answer)
+                ):
                     return _failure(call, answer, in_doubt=False)
                 if again:
                     later.append(next_try)
@@ -102,11 +108,14 @@ class Courier:
                 headers["if-match"] = version if version.endswith('"') else f'"{version}"'
             timeout = min(endpoint.timeout, call.deadline - started)
             outbound = Outbound(target, arguments, timeout, headers=headers, caller=call.caller)
+            stream = ItemCheck(call, outbound) if call.emit else None
             mark = Mark.NONE
             lane.in_flight += 1
             lane.origin.in_flight += 1
             try:
                 answer = await self._sender.send(decision.scope, outbound)
+                if stream:
+                    stream.conclude(answer)
                 reading = read_answer(target.card, answer, time())
                 mark = _mark(decision.scope, target, answer, timeout, monotonic() - started)
             finally:
@@ -156,7 +165,8 @@ def _denies_end_user(scope: Scope, target: Target, answer: Answer) -> bool:
 def _mark(scope: Scope, target: Target, answer: Answer, timeout: float, elapsed: float) -> Mark:
     # A refusal and stale data both show a provider that is up; the prober judges the data.
     if answer.reason in ("", Reason.STALE_DATA, *REFUSALS):
-        return Mark.SLOW if elapsed > target.endpoint.slow_after else Mark.GOOD
+        slow = elapsed > target.endpoint.slow_after and not answer.is_stream
+        return Mark.SLOW if slow else Mark.GOOD
     # Else one impatient caller could open the breaker for all.
     allowed = min(target.endpoint.timeout, target.card.deadline)
     if timeout < allowed * 0.9 and elapsed >= timeout * 0.75 and answer.retryable:

@@ -31,6 +31,9 @@ def mask_answer(answer: Answer, secrets: tuple[str, ...]) -> None:
     if isinstance(data, dict) and len(data) == 2 and "media_type" in data and "base64" in data:
         data["base64"] = _masked_bytes(data["base64"], secrets)
     answer.data = mask_secrets(data, secrets)
+    if answer.reason or answer.warnings:
+        answer.message, *warnings = mask_secrets([answer.message, *answer.warnings], secrets)
+        answer.warnings = tuple(warnings)
     if answer.etag or answer.unreadable:
         answer.etag, answer.unreadable = mask_secrets([answer.etag, answer.unreadable], secrets)
 

@@ -1,15 +1,15 @@
 """One attempt: credential, send, and what the answer amounts to. Calls and probes both use it."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from time import monotonic
-from typing import Any, cast
+from typing import Any
 
 from agent_reach import jsontext
 from agent_reach.errors import ReachError, Reason, shorten
 from agent_reach.results import Delivery
-from executor_svc.adapters.base import Adapter, Answer, Outbound
-from executor_svc.adapters.http import HttpAdapter
+from executor_svc.adapters.base import Answer, Outbound
+from executor_svc.adapters.loading import Adapters
 from executor_svc.delivery.credentials import Credentials, needs_end_user
 from executor_svc.delivery.masking import mask_answer
 from executor_svc.delivery.token_endpoint import Token, TokenEndpoint
@@ -25,19 +25,19 @@ Send = Callable[[Outbound], Awaitable[Answer]]
 
 
 class Sender:
-    def __init__(self, adapters: Mapping[str, Adapter], mirror: Mirror) -> None:
+    def __init__(self, adapters: Adapters, mirror: Mirror) -> None:
         self._adapters = adapters
-        self._credentials = Credentials(mirror, TokenEndpoint(cast(HttpAdapter, adapters["http"])))
+        self._credentials = Credentials(mirror, TokenEndpoint(adapters.http))
 
     async def send(self, scope: Scope, outbound: Outbound, *, ping: bool = False) -> Answer:
         target, tokens = outbound.target, None
         name = target.endpoint.spec.credential
-        if name:
-            try:
+        try:
+            adapter = self._adapters.of(target.endpoint.transport)
+            if name:
                 outbound.auth, tokens = self._credentials.read(scope, target, monotonic())
-            except ReachError as error:
-                return Answer(Delivery.NOT_SENT, error.reason, error.message.rstrip("."))
-        adapter = self._adapters[target.endpoint.transport]
+        except ReachError as error:
+            return Answer(Delivery.NOT_SENT, error.reason, error.message.rstrip("."))
         send = adapter.ping if ping else adapter.send
         if tokens and _takes_token(tokens, outbound, ping=ping):
             expects_401 = outbound.caller is None and needs_end_user(scope, target)

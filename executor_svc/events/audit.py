@@ -1,6 +1,5 @@
 """A finished call as events. Free of I/O, and on the path of every call."""
 
-import re
 from time import monotonic, time
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -13,7 +12,7 @@ from executor_svc.events.drift import DriftFilter
 from executor_svc.events.event import Event
 from executor_svc.events.redaction import Redactor, cut
 from executor_svc.events.sensitive import declared_by
-from reach_core.catalog.card import Card, Endpoint
+from reach_core.catalog.card import Card
 
 _ANSWER_ROOM = 400
 _FAULT_ROOM = 1500
@@ -21,8 +20,6 @@ _MOST_ATTEMPTS = 32
 _MOST_WARNINGS = 10
 _LONGEST_INTENT = 1000
 _LONGEST_NAME = 200
-# A value that the card fixes may be a key. One that is a `{placeholder}` is not.
-_FIXED_VALUE = re.compile(r"=(?!\{[^{}]*\}(?:&|$))[^&]*")
 
 
 class _Profile:
@@ -30,7 +27,7 @@ class _Profile:
 
     def __init__(self, card: Card) -> None:
         self.sensitive = declared_by(card)
-        self.addresses = [_address(endpoint) for endpoint in card.endpoints]
+        self.addresses = [cut(endpoint.plan.address, 500) for endpoint in card.endpoints]
         self.drift = DriftFilter()
 
 
@@ -144,10 +141,3 @@ def _shown(card: Card | None, redactor: Redactor) -> Any:
         # The card that was meant might have called any of them sensitive.
         return dict.fromkeys(redactor.arguments, MASK)
     return redactor.arguments
-
-
-def _address(endpoint: Endpoint) -> str:
-    if (http := endpoint.spec.http) is None:
-        return endpoint.origins[0]
-    place, mark, query = http.url.strip().partition("?")
-    return cut(f"{endpoint.method} {place}{mark}{_FIXED_VALUE.sub(f'={MASK}', query)}", 500)

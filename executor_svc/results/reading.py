@@ -15,6 +15,7 @@ from reach_core.catalog.card import Card
 from reach_core.catalog.conversions import apply_steps
 from reach_core.expressions import Condition, EvaluationError
 
+MAX_STREAM_WARNINGS = 10
 _MAX_DRIFT_WARNINGS = 5
 _is_code = re.compile(r"-?[0-9]{1,12}").fullmatch
 _whole_second = lru_cache(maxsize=1)(rfc3339)
@@ -32,13 +33,16 @@ def read_answer(card: Card, answer: Answer, now: float) -> Reading | None:
 
     A write that the provider has confirmed stays confirmed, so its faults are only warnings.
     """
+    if answer.is_stream and not (answer.reason or answer.unreadable):
+        return _read_items(card, answer, now)
     if card.refused and not answer.reason:
         _check_refusal(card, card.refused, answer)
     if answer.reason:
         return None
-    reading = Reading(answer.data, _whole_second(int(now)), [])
+    reading = Reading(answer.data, answer.as_of or _whole_second(int(now)), [*answer.warnings])
     faults: list[tuple[Reason, str]] = []
     if answer.unreadable:
+        reading.data = None
         faults.append((Reason.UPSTREAM_ERROR, f"The answer cannot be read: {answer.unreadable}"))
     else:
         if card.spec.freshness and card.data_time:
@@ -63,6 +67,25 @@ def read_answer(card: Card, answer: Answer, now: float) -> Reading | None:
         answer.reason, answer.message = faults[0]
         return None
     reading.warnings += [f"{message}." for _, message in faults]
+    return _within_size(card, reading)
+
+
+def _read_items(card: Card, answer: Answer, now: float) -> Reading | None:
+    readings: list[Reading] = []
+    for data in answer.data:
+        item = Answer(answer.delivery, data=data)
+        if (reading := read_answer(card, item, now)) is None:
+            answer.reason, answer.message = item.reason, item.message
+            answer.in_doubt = item.in_doubt or bool(readings)
+            return None
+        readings.append(reading)
+    as_of = min((each.as_of for each in readings), default=answer.as_of or _whole_second(int(now)))
+    warnings = dict.fromkeys([*answer.warnings, *(w for each in readings for w in each.warnings)])
+    data = [each.data for each in readings]
+    return _within_size(card, Reading(data, as_of, list(warnings)[:MAX_STREAM_WARNINGS]))
+
+
+def _within_size(card: Card, reading: Reading) -> Reading:
     if (size := size_of(reading.data)) > card.max_bytes:
         reading.data = cut(reading.data, card.max_bytes)
         advice = " Ask for less to see the rest." if card.is_read else ""

@@ -198,7 +198,7 @@ def confirmed_for(caller: Caller, card: Card) -> dict[str, Any]:
     """The session's confirmed arguments that this card takes."""
     if not (caller.session and caller.session.arguments):
         return {}
-    taken = (card.spec.input_schema or {}).get("properties") or card.endpoints[0].url.variables
+    taken = (card.spec.input_schema or {}).get("properties") or card.endpoints[0].plan.variables
     return {name: value for name, value in caller.session.arguments.items() if name in taken}
 
 

@@ -37,6 +37,7 @@ RPC_ROLES: dict[str, frozenset[Role]] = {
     # Executor
     "Invoke": AGENTS,
     "InvokeBatch": AGENTS,
+    "InvokeStream": AGENTS,
     "Preflight": AGENTS,
     "GetCall": AGENTS | APPROVERS,
     "ListCalls": AGENTS | APPROVERS | SERVICES,

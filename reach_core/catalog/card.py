@@ -8,7 +8,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from agent_reach import jsontext
-from agent_reach.errors import ReachError, Violation, did_you_mean, pointer
+from agent_reach.errors import ReachError, Violation
 from agent_reach.resources import Capability, Effect, Entrypoint, Idempotency, parse_card
 from agent_reach.resources.capability import DEFAULT_RESULT_BYTES
 from agent_reach.resources.parsing import invalid
@@ -16,7 +16,7 @@ from reach_core.catalog.conversions import Step, compile_steps
 from reach_core.catalog.inputs import BadConversion, Inputs
 from reach_core.catalog.records import reference
 from reach_core.catalog.schemas import Schema
-from reach_core.catalog.urls import UrlTemplate, as_text
+from reach_core.catalog.transports import PLANS
 from reach_core.expressions import Condition, Projection, condition, projection
 from reach_core.patterns import Patterns
 
@@ -57,35 +57,9 @@ class Endpoint:
         checks = [part and part.document() for part in (self.spec, card.probe, card.freshness)]
         self.fingerprint = digest(jsontext.canonical(checks))
 
-        http = self.spec.http
-        assert http is not None
-        self.transport = "http"
-        self.method = http.method or ("GET" if is_read else "POST")
-        self.url = UrlTemplate(http.url, card.input_schema)
-        self.origins = self.url.origins
-        if not self.origins[0].startswith(("http://", "https://")):
-            raise ValueError("the URL must start with http:// or https://")
-        authority = "/".join(http.url.split("/")[:3])
-        for name, conversion in card.normalize.items():
-            if conversion.converts and f"{{{name}}}" in authority:
-                raise ValueError(f"{name!r} picks the host, so `normalize` cannot convert it")
-        if is_read and self.method in ("PUT", "PATCH", "DELETE"):
-            raise ValueError(f"{self.method} changes things, so the card's effect cannot be read")
-        self._in_headers = [
-            name for name, place in http.arguments.items() if place.to in ("header", "cookie")
-        ]
-        properties = (card.input_schema or {}).get("properties")
-        if properties and (unknown := sorted(http.arguments.keys() - properties.keys())):
-            hint = did_you_mean(unknown[0], properties)
-            raise ValueError(f"{unknown[0]!r} is not in input_schema.properties.{hint}")
-
-    def violations(self, arguments: dict[str, Any]) -> list[Violation]:
-        """What keeps valid arguments from being sent here."""
-        found = self.url.violations(arguments) if self.url.variables else []
-        for name in self._in_headers:
-            if not as_text(arguments.get(name)).isprintable():
-                found.append(Violation(pointer([name]), "cannot hold control characters"))
-        return found
+        self.transport = self.spec.transport
+        self.plan = PLANS[self.transport](card, self.spec)
+        self.origins, self.violations = self.plan.origins, self.plan.violations
 
 
 class Card:
@@ -128,8 +102,8 @@ class Card:
             except BadConversion as error:
                 faults.append(Violation("/normalize", str(error)))
         if not faults:  # a URL is checked against the schema
-            for position in range(len(spec.entrypoints)):
-                with _noting(faults, f"/entrypoints/{position}/http"):
+            for position, entrypoint in enumerate(spec.entrypoints):
+                with _noting(faults, f"/entrypoints/{position}/{entrypoint.transport}"):
                     self.endpoints.append(Endpoint(spec, position))
         if spec.probe and not faults:
             self._check_probe_arguments(spec.probe.arguments, faults)
@@ -174,13 +148,18 @@ class Card:
         usual = READ_DEADLINE if self.is_read else WRITE_DEADLINE
         self.deadline = spec.deadline or min(max(usual, stated + 1), LONGEST_DEADLINE)
 
+    @property
+    def privilege(self) -> str:
+        """Why only the platform's admin may apply it, if so."""
+        return next(filter(None, (each.plan.privilege for each in self.endpoints)), "")
+
     @cached_property
     def required(self) -> list[str]:
         """The arguments that a caller must give."""
         schema = self.spec.input_schema or {}
         described = schema.get("properties", {})
         names = dict.fromkeys(
-            [*schema.get("required", ()), *sorted(self.endpoints[0].url.variables)]
+            [*schema.get("required", ()), *sorted(self.endpoints[0].plan.variables)]
         )
         filled = {
             name

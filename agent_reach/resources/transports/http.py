@@ -1,10 +1,10 @@
 """The `http` part of an entrypoint."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from agent_reach.resources.base import HeaderName, Model, matching
+from agent_reach.resources.base import HeaderName, Model, exactly_one, matching
 
 # Reach sets these itself, or takes them from a Credential; a card is stored in the clear.
 SECRET_HEADERS = {"authorization", "proxy-authorization", "cookie"}
@@ -27,12 +27,42 @@ class Placement(Model):
     name: str = ""
 
 
+class Template(Model):
+    graphql: str | None = None
+    xml: str | None = None
+    data: dict[str, Any] | list[Any] | None = None
+
+    @model_validator(mode="after")
+    def _has_one_form(self) -> Self:
+        exactly_one(self, "graphql", "xml", "data")
+        return self
+
+
+class Pages(Model):
+    by: Literal["link", "cursor", "offset"]
+    items: str = ""
+    cursor: str = ""
+    parameter: str = ""
+    max_pages: Annotated[int, Field(ge=1, le=100)] = 10
+
+    @model_validator(mode="after")
+    def _can_be_followed(self) -> Self:
+        for field in {"link": (), "cursor": ("cursor", "parameter"), "offset": ("parameter",)}[
+            self.by
+        ]:
+            if not getattr(self, field):
+                raise ValueError(f"pages by {self.by} need `{field}`")
+        return self
+
+
 class Http(Model):
     method: Method | None = None
     url: str
     headers: dict[HeaderName, HeaderValue] = {}
     arguments: dict[str, Placement] = {}
     health_path: Annotated[str, matching(r"(/[\x21-\x7e]*)?", "give a path such as /healthz")] = ""
+    template: Template | None = None
+    pages: Pages | None = None
 
     @model_validator(mode="after")
     def _headers_are_the_cards_to_set(self) -> Self:

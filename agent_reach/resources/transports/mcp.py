@@ -1,0 +1,7 @@
+"""The `mcp` part of an entrypoint."""
+
+from agent_reach.resources.base import Model
+
+
+class Mcp(Model):
+    pass

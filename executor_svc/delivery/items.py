@@ -1,0 +1,44 @@
+"""The items of a streamed answer pass the checks that a whole answer does."""
+
+from time import time
+from typing import Any
+
+from agent_reach.results import Delivery
+from executor_svc.adapters.base import Answer, Outbound
+from executor_svc.call import Call
+from executor_svc.delivery.masking import mask_answer
+from executor_svc.results.reading import MAX_STREAM_WARNINGS, read_answer
+
+
+class ItemCheck:
+    """Becomes the sink of one attempt."""
+
+    def __init__(self, call: Call, outbound: Outbound) -> None:
+        self._call, self._outbound = call, outbound
+        self._fault: Answer | None = None
+        self._warnings: dict[str, None] = {}
+        self._as_of = ""
+        outbound.sink = self._take
+
+    def conclude(self, answer: Answer) -> None:
+        if self._fault:
+            answer.reason, answer.message = self._fault.reason, self._fault.message
+            # What came before it shows that the provider had set to work.
+            answer.in_doubt = self._fault.in_doubt or self._call.emitted > 0
+        answer.warnings += tuple(self._warnings)
+        answer.as_of = answer.as_of or self._as_of
+
+    async def _take(self, data: Any) -> bool:
+        item = Answer(Delivery.ANSWERED, data=data)
+        if secrets := self._outbound.auth.secrets:
+            mask_answer(item, secrets)
+        reading = read_answer(self._outbound.target.card, item, time())
+        if reading is None or self._call.emit is None:
+            self._fault = item
+            return False
+        if len(self._warnings) < MAX_STREAM_WARNINGS:
+            self._warnings |= dict.fromkeys(reading.warnings)
+        self._as_of = min(self._as_of or reading.as_of, reading.as_of)
+        self._call.emitted += 1
+        await self._call.emit(reading.data)
+        return True
