@@ -2,16 +2,26 @@
 
 import math
 import time
-from collections.abc import Callable, Coroutine, Iterable, Mapping
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable, Iterator, Mapping
+from contextlib import aclosing
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypedDict, TypeVar, Unpack
 
 from agent_reach import jsontext
-from agent_reach.connection import Connection, finish
+from agent_reach.connection import Connection, finish, finish_each
 from agent_reach.durations import set_seconds
 from agent_reach.errors import ReachError, Reason, did_you_mean
 from agent_reach.management import Management
-from agent_reach.results import CallRecord, Failure, Found, Outcome, Preflight, Result, plain_health
+from agent_reach.results import (
+    Batch,
+    CallRecord,
+    Failure,
+    Found,
+    Outcome,
+    Preflight,
+    Result,
+    plain_health,
+)
 from agent_reach.tls import Tls
 from agent_reach.tools import Tools, messages, parse_format, read_calls, report, unpack
 from agent_reach.v1 import call_pb2, executor_pb2, prober_pb2, router_pb2
@@ -139,6 +149,25 @@ class AsyncClient(Management):
             session=options.get("session", ""),
         )
         return Result.from_proto(response.result)
+
+    async def stream(
+        self,
+        name: str | None,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        window: float = 0.0,
+        **options: Unpack[CallOptions],
+    ) -> AsyncGenerator[Batch, None]:
+        """Call a capability whose provider streams. The last batch also has the result."""
+        request = executor_pb2.InvokeStreamRequest(call=_call(name, arguments, options))
+        set_seconds(request.window, window)
+        responses = self.connection.stream(
+            request, executor_pb2.InvokeStreamResponse, session=options.get("session", "")
+        )
+        async with aclosing(responses):
+            async for each in responses:
+                result = Result.from_proto(each.result) if each.HasField("result") else None
+                yield Batch([jsontext.decode(item) for item in each.items], result)
 
     async def batch(
         self, calls: Iterable[BatchedCall], *, timeout: float | None = None, session: str = ""
@@ -337,6 +366,16 @@ class Client:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def stream(
+        self,
+        name: str | None,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        window: float = 0.0,
+        **options: Unpack[CallOptions],
+    ) -> Iterator[Batch]:
+        return finish_each(self._client.stream(name, arguments, window=window, **options))
 
     close = _sync(AsyncClient.close)
     find = _sync(AsyncClient.find)

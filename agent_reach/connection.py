@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import AsyncIterator, Coroutine, Mapping
+from collections.abc import AsyncGenerator, Coroutine, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Self, TypeVar
 
@@ -140,16 +140,13 @@ class Connection:
         timeout: float | None = DEFAULT_TIMEOUT,
         session: str = "",
         workspace: str = "",
+        traceparent: str = "",
         address: str | None = None,
     ) -> M:
         """One unary RPC. `address` picks a member instead of letting discovery choose."""
         service, path = _RPCS[request.DESCRIPTOR.full_name]
         rerouted = address is not None
-        metadata = self._traced_metadata()
-        if session or workspace:
-            metadata = tuple(
-                dict(metadata + _sendable({SESSION: session, WORKSPACE: workspace})).items()
-            )
+        metadata = self._presenting(session, workspace, traceparent)
         while True:
             target = address or self._routes.get(service, self.address)
             method = self._callable(target, "unary_unary", path, response)
@@ -161,14 +158,16 @@ class Connection:
                 await self._reroute(service, target, error, rerouted)
                 rerouted = True
 
-    async def stream(self, request: Message, response: type[M]) -> AsyncIterator[M]:
+    async def stream(
+        self, request: Message, response: type[M], *, session: str = ""
+    ) -> AsyncGenerator[M, None]:
         """One server stream."""
         service, path = _RPCS[request.DESCRIPTOR.full_name]
         rerouted = False
         while True:
             target = self._routes.get(service, self.address)
             method = self._callable(target, "unary_stream", path, response)
-            call = method(request, metadata=self._traced_metadata())
+            call = method(request, metadata=self._presenting(session))
             try:
                 if self._blocking:
                     for message in call:
@@ -232,10 +231,12 @@ class Connection:
                 return failure
         return from_status(error, address)
 
-    def _traced_metadata(self) -> tuple[tuple[str, str], ...]:
-        if traceparent := current_traceparent():
-            return (*self._metadata, ("traceparent", traceparent))
-        return self._metadata
+    def _presenting(self, session: str = "", workspace: str = "", traceparent: str = "") -> tuple[tuple[str, str], ...]:
+        traceparent = traceparent or current_traceparent()
+        if not (session or workspace or traceparent):
+            return self._metadata
+        extra = _sendable({SESSION: session, WORKSPACE: workspace, "traceparent": traceparent})
+        return tuple(dict(self._metadata + extra).items())
 
     async def _reroute(self, service: str, target: str, error: Any, rerouted: bool) -> None:
         """Return if the request never ran and now has a better route; else raise its error."""
@@ -339,3 +340,14 @@ def finish(coroutine: Coroutine[Any, Any, T]) -> T:
         return result
     coroutine.close()
     raise RuntimeError("A blocking client's operation waited on an event loop.")
+
+
+def finish_each(stream: AsyncGenerator[T, None]) -> Iterator[T]:
+    """`finish`, for a stream."""
+    try:
+        while True:
+            yield finish(stream.asend(None))
+    except StopAsyncIteration:
+        pass
+    finally:
+        finish(stream.aclose())

@@ -156,6 +156,11 @@ class Result(msgspec.Struct):
         )
 
 
+class Batch(msgspec.Struct):
+    items: list[Any]
+    result: Result | None
+
+
 class CallRecord(msgspec.Struct):
     call_id: str
     state: str

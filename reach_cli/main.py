@@ -21,6 +21,8 @@ GROUPS = {
     "demo": ("demo",),
     "server": ("up", "serve", "status"),
     "resources": ("apply", "get", "delete"),
+    "importing": ("import",),
+    "scaffold": ("new", "schema"),
     "calls": ("find", "call"),
     "ledger": ("calls", "approve", "deny", "resolve"),
     "audit": ("audit", "trace"),

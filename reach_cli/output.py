@@ -57,10 +57,10 @@ def print_json(value: Any, *, one_line: bool = False) -> None:
     typer.echo(text.encode())  # as bytes, because JSON is UTF-8 whatever the locale
 
 
-def print_yaml(value: Any) -> None:
+def print_yaml(*documents: Any, err: bool = False) -> None:
     from agent_reach.yamltext import dump_yaml
 
-    typer.echo(inert(dump_yaml(value)).encode(), nl=False)
+    typer.echo(inert(dump_yaml(*documents)).encode(), nl=False, err=err)
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Styled]]) -> None:

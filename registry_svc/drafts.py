@@ -9,13 +9,12 @@ from agent_reach import jsontext
 from agent_reach.errors import ReachError, Violation
 from agent_reach.messages import to_plain
 from agent_reach.resources import Capability, Policy, Resource, Workspace, parse_resource
-from agent_reach.resources.parsing import invalid
+from agent_reach.resources.parsing import MAX_RESOURCE_BYTES, invalid
 from agent_reach.v1 import capability_pb2
 from reach_core.access.policies import Rule
 from reach_core.catalog.card import Card, compile_card
 from reach_core.catalog.records import NONE, Key, spec_of
 
-MAX_RESOURCE_BYTES = 256 * 1024
 _MAX_FAULTS = 20
 
 

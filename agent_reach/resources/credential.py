@@ -1,6 +1,7 @@
 """A reference to a secret, and the only places that the secret may go."""
 
 import re
+from datetime import date
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
@@ -42,7 +43,7 @@ def _bare_origin(url: str) -> str:
     return origin
 
 
-def _token_url(url: str) -> str:
+def http_url(url: str) -> str:
     origin_of(url)
     if not re.fullmatch(r"https?://[!-~]+", url) or "#" in url:
         raise ValueError("give an http or https URL in ASCII, without spaces or a fragment")
@@ -85,7 +86,7 @@ class Basic(Model):
 class OAuth2(Model):
     """Access tokens from a token endpoint: the client's own, or with `exchange` the end user's."""
 
-    token_url: Annotated[str, AfterValidator(_token_url)]
+    token_url: Annotated[str, AfterValidator(http_url)]
     client_id: Annotated[str, Field(min_length=1)]
     client_secret: Secret
     scopes: list[Annotated[str, matching(r"[!#-\[\]-~]+", "give one scope, without spaces")]] = []
@@ -120,6 +121,8 @@ class Credential(Resource):
     tls: Tls | None = None
     origins: Annotated[list[Annotated[str, AfterValidator(_bare_origin)]], Field(min_length=1)]
     cards: Annotated[list[Pattern], Field(min_length=1)]
+    # The day (UTC) on which the secret stops working. It raises an alert, and stops no call.
+    expires: date | None = None
 
     @model_validator(mode="after")
     def _has_one_scheme(self) -> Self:

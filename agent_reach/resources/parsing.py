@@ -18,6 +18,7 @@ from agent_reach.resources.routing import Routing
 from agent_reach.resources.webhook import Webhook
 from agent_reach.resources.workspace import Workspace
 
+MAX_RESOURCE_BYTES = 256 * 1024
 KINDS: dict[str, type[Resource]] = {
     kind.__name__: kind
     for kind in (

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 from pydantic import AfterValidator, Field, model_validator
 
 from agent_reach.resources.base import HeaderName, Model, matching
-from agent_reach.resources.http import FRAMING_HEADERS, SECRET_HEADERS, HeaderValue
+from agent_reach.resources.transports.http import FRAMING_HEADERS, SECRET_HEADERS, HeaderValue
 
 Day = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
 _DAYS = get_args(Day)

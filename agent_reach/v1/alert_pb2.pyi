@@ -3,8 +3,11 @@
 isort:skip_file
 """
 
+from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
+from google.protobuf.internal import containers as _containers
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -18,16 +21,32 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class NotifyRequest(_message.Message):
-    """A message for a webhook."""
+    """A message for a Webhook of the caller's workspace. NOT_FOUND means that there is no such Webhook."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    WEBHOOK_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
+    BODY_FIELD_NUMBER: _builtins.int
+    TEST_FIELD_NUMBER: _builtins.int
+    webhook: _builtins.str
+    id: _builtins.str
+    """Sent as `webhook-id`, so the same for every attempt: 1 to 64 letters, digits, `_` or `-`."""
+    body: _builtins.str
+    """JSON text, signed and sent as it is."""
+    test: _builtins.bool
+    """Send a fixed test message in place of `id` and `body`. An admin may ask for this, too."""
     def __init__(
         self,
+        *,
+        webhook: _builtins.str = ...,
+        id: _builtins.str = ...,
+        body: _builtins.str = ...,
+        test: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "id", b"id", "test", b"test", "webhook", b"webhook"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -39,12 +58,21 @@ class NotifyResponse(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    FAULT_FIELD_NUMBER: _builtins.int
+    STATUS_FIELD_NUMBER: _builtins.int
+    fault: _builtins.str
+    """Empty if the receiver answered 2xx. Never the URL, a secret or the receiver's words."""
+    status: _builtins.int
+    """The receiver's HTTP status, or zero."""
     def __init__(
         self,
+        *,
+        fault: _builtins.str = ...,
+        status: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fault", b"fault", "status", b"status"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -52,7 +80,7 @@ Global___NotifyResponse: _TypeAlias = NotifyResponse  # noqa: Y015
 
 @_typing.final
 class ListExpiriesRequest(_message.Message):
-    """Asks when certificates and credentials expire."""
+    """Asks when the certificates, credentials and API keys of the caller's environments expire."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -73,13 +101,66 @@ class ListExpiriesResponse(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    EXPIRIES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def expiries(self) -> _containers.RepeatedCompositeFieldContainer[Global___Expiry]:
+        """The soonest first, after those that could not be read; at most 10,000."""
+
     def __init__(
         self,
+        *,
+        expiries: _abc.Iterable[Global___Expiry] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["expiries", b"expiries"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ListExpiriesResponse: _TypeAlias = ListExpiriesResponse  # noqa: Y015
+
+@_typing.final
+class Expiry(_message.Message):
+    """One thing that expires."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KIND_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    ENV_FIELD_NUMBER: _builtins.int
+    EXPIRES_AT_FIELD_NUMBER: _builtins.int
+    CAPABILITIES_FIELD_NUMBER: _builtins.int
+    PRINCIPAL_FIELD_NUMBER: _builtins.int
+    kind: _builtins.str
+    """certificate (a provider's), client_certificate, credential or api_key."""
+    name: _builtins.str
+    """The provider's origin, the Credential's name or the key's id."""
+    env: _builtins.str
+    """Empty for a key that is bound to none."""
+    principal: _builtins.str
+    """Whose key it is."""
+    @_builtins.property
+    def expires_at(self) -> _timestamp_pb2.Timestamp:
+        """Unset if it cannot be read now. A provider's certificate is read at most once an hour."""
+
+    @_builtins.property
+    def capabilities(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The cards that depend on it."""
+
+    def __init__(
+        self,
+        *,
+        kind: _builtins.str = ...,
+        name: _builtins.str = ...,
+        env: _builtins.str = ...,
+        expires_at: _timestamp_pb2.Timestamp | None = ...,
+        capabilities: _abc.Iterable[_builtins.str] | None = ...,
+        principal: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["expires_at", b"expires_at"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["capabilities", b"capabilities", "env", b"env", "expires_at", b"expires_at", "kind", b"kind", "name", b"name", "principal", b"principal"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Expiry: _TypeAlias = Expiry  # noqa: Y015

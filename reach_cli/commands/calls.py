@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from agent_reach.client import CallOptions
-from agent_reach.connection import finish
+from agent_reach.connection import finish, finish_each
 from agent_reach.errors import shorten
 from agent_reach.results import Candidate, Found
 from reach_cli.options import Env, Json, read_arguments, read_duration
@@ -64,6 +64,9 @@ def call(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Say what would stop it, and send nothing.")
     ] = False,
+    stream: Annotated[
+        bool, typer.Option("--stream", help="Print each item as it comes, one to a line.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Call a capability. Exits 1 unless the outcome is OK."""
@@ -82,6 +85,16 @@ def call(
             preflight = finish(client.preflight(name, arguments, **options))
             (print_json if as_json else print_preflight)(preflight)
             ok = preflight.allowed or bool(preflight.replays)
+        elif stream:
+            for batch in finish_each(client.stream(name, arguments, **options)):
+                for item in batch.items:
+                    print_json(item, one_line=True)
+            assert batch.result is not None
+            ok = batch.result.ok
+            if as_json:
+                print_json(batch.result, one_line=True)
+            elif batch.result.data or not ok:
+                print_result(batch.result)
         else:
             result = finish(client.call(name, arguments, **options))
             (print_json if as_json else print_result)(result)

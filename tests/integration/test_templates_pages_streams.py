@@ -9,7 +9,6 @@ import pytest
 from aiohttp import web
 
 from agent_reach import ReachError
-from agent_reach.v1 import executor_pb2 as pb
 from executor_svc.adapters.streams import EVENTS, read_items
 from tests.support.cards import card, credential, schema
 from tests.support.provider import reply
@@ -166,15 +165,13 @@ def streamed(*lines, gate=lambda: True):
 
 
 async def stream(client, name, heard):
-    async for message in client.connection.stream(
-        pb.InvokeStreamRequest(call={"name": name}), pb.InvokeStreamResponse
-    ):
-        heard.append([json.loads(item) for item in message.items])
-    return message.result
+    async for batch in client.stream(name):
+        heard.append(batch.items)
+    return batch.result
 
 
 async def test_items_arrive_in_batches_while_the_provider_is_still_sending(
-    admin, provider, monkeypatch
+    admin, command, provider, monkeypatch
 ):
     heard = []
     monkeypatch.setenv("KEY", "sesame-1")
@@ -193,7 +190,8 @@ async def test_items_arrive_in_batches_while_the_provider_is_still_sending(
     )
     result = await stream(admin, "chat", heard)
     assert ([item for batch in heard for item in batch], heard[0][0]) == (["a", "***", "c"], "a")
-    assert (result.HasField("error"), (await admin.call("chat")).data) == (False, ["a", "***", "c"])
+    assert (not result.ok, (await admin.call("chat")).data) == (False, ["a", "***", "c"])
+    assert await command("call", "chat", "--stream", as_json=False) == '"a"\n"***"\n"c"\n'
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,111 @@
+"""Callers that act unlike themselves, from rolled-up calls. Free of I/O."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from agent_reach.errors import Reason
+from agent_reach.resources.webhook import AlertKind
+from agent_reach.v1.report_pb2 import Usage
+from prober_svc.alerts.book import Alert
+from prober_svc.alerts.conditions import Cards
+
+HOUR = 3600
+RECENT_MINUTES = 5
+_BURST_CALLS = 100
+_BURST_HISTORY_HOURS = 3
+_DENIALS = 10
+_HABIT_DAYS = 7
+_HABIT_CALLS = 100
+# A name that a caller was not granted is answered as if it did not exist.
+_DENIED = (Reason.PERMISSION_DENIED, Reason.POLICY_DENIED, Reason.NOT_FOUND)
+
+# Environment and principal.
+Who = tuple[str, str]
+
+
+@dataclass(slots=True)
+class Habit:
+    # The calls of a busy hour, and the hours of the day (UTC) near which it calls. Zero and empty
+    # while too little is known.
+    busy_hour: int = 0
+    hours: set[int] = field(default_factory=set)
+    write_domains: set[str] = field(default_factory=set)
+
+
+def habits_of(cards: Cards, hourly: Iterable[Usage], totals: Iterable[Usage]) -> dict[Who, Habit]:
+    """`hourly` is by hour and caller, and `totals` by caller and capability."""
+    calls: dict[Who, Counter[int]] = defaultdict(Counter)
+    for group in hourly:
+        calls[group.env, group.principal][group.time.seconds // HOUR] += group.count
+    habits: dict[Who, Habit] = defaultdict(Habit)
+    for who, hours in calls.items():
+        if len(hours) >= _BURST_HISTORY_HOURS:
+            habits[who].busy_hour = sorted(hours.values())[len(hours) * 9 // 10]
+        if len({hour // 24 for hour in hours}) >= _HABIT_DAYS and hours.total() >= _HABIT_CALLS:
+            habits[who].hours = {(hour + near) % 24 for hour in hours for near in (-1, 0, 1)}
+    for group in totals:
+        if domain := _domain_written(cards, group):
+            habits[group.env, group.principal].write_domains.add(domain)
+    return dict(habits)
+
+
+def bursts(habits: dict[Who, Habit], recent: Iterable[Usage]) -> list[Alert]:
+    """`recent` is by caller, over the last minutes."""
+    alerts = []
+    for group in recent:
+        usual = habits.get((group.env, group.principal), Habit()).busy_hour
+        if usual and group.count > max(usual, _BURST_CALLS):
+            did = f"made {group.count:,} calls in about {RECENT_MINUTES} minutes"
+            alerts.append(_on(AlertKind.BURST, group, f"{did}; a busy hour has {usual:,}"))
+    return alerts
+
+
+def denials(recent: Iterable[Usage]) -> list[Alert]:
+    alerts = []
+    for group in recent:
+        denied = sum(ending.count for ending in group.endings if ending.reason in _DENIED)
+        if denied >= _DENIALS:
+            did = f"was denied {denied:,} times in about {RECENT_MINUTES} minutes"
+            alerts.append(_on(AlertKind.DENIALS, group, did))
+    return alerts
+
+
+def unusual_hours(habits: dict[Who, Habit], lately: Iterable[Usage]) -> list[Alert]:
+    """`lately` is by hour, caller and capability, since the habits end."""
+    alerts = []
+    for group in lately:
+        usual = habits.get((group.env, group.principal), Habit()).hours
+        if usual and (hour := group.time.seconds // HOUR % 24) not in usual:
+            did = f"called in the hour from {hour:02}:00 UTC, when it is usually idle"
+            alerts.append(_on(AlertKind.UNUSUAL_HOUR, group, did))
+    return alerts
+
+
+def first_writes(cards: Cards, habits: dict[Who, Habit], lately: Iterable[Usage]) -> list[Alert]:
+    written: dict[tuple[str, str, str], set[str]] = defaultdict(set)
+    for group in lately:
+        known = habits.get((group.env, group.principal), Habit()).write_domains
+        if (domain := _domain_written(cards, group)) and domain not in known:
+            written[group.env, group.principal, domain].add(group.capability)
+    return [
+        Alert(
+            AlertKind.FIRST_WRITE,
+            f"{principal}/{domain}",
+            f"{principal} wrote to the domain {domain} for the first time in 30 days.",
+            principal=principal,
+            **cards.about(env, *sorted(names)),
+        )
+        for (env, principal, domain), names in written.items()
+    ]
+
+
+def _domain_written(cards: Cards, group: Usage) -> str:
+    took_effect = any(ending.outcome in ("OK", "UNKNOWN") for ending in group.endings)
+    wrote = took_effect and cards.writes(group.env, group.capability)
+    return group.capability.partition(".")[0] if wrote else ""
+
+
+def _on(kind: AlertKind, group: Usage, did: str) -> Alert:
+    who = group.principal
+    return Alert(kind, who, f"{who} {did}.", env=group.env, principal=who)

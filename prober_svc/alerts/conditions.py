@@ -1,0 +1,126 @@
+"""Alerts that follow from how things stand: states, drift, expiries and open calls. Free of I/O."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from agent_reach.resources.webhook import AlertKind
+from agent_reach.v1.alert_pb2 import Expiry
+from agent_reach.v1.call_pb2 import CallRecord
+from prober_svc.alerts.book import Alert, Findings, key_of
+from reach_core.catalog.health import State, verdict_on
+from reach_core.catalog.model import Catalog
+
+# An executor repeats a finding every 10 minutes for as long as calls show it.
+DRIFT_ENDS_AFTER = 3600.0
+_DAY = 86400.0
+_EXPIRY_LEVELS = ((0, "expired"), (1, "1d"), (7, "7d"), (30, "30d"))
+_EXPIRING = {
+    "certificate": "The certificate of {name}",
+    "client_certificate": "The client certificate of Credential {name}",
+    "credential": "Credential {name}",
+    "api_key": "API key {name} of {principal}",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Cards:
+    """One workspace's part of a catalog."""
+
+    catalog: Catalog
+    workspace: str
+
+    def about(self, env: str, *names: str) -> dict[str, Any]:
+        """The fields of an `Alert` by which webhooks filter."""
+        scope = self.catalog.scope(self.workspace, env)
+        cards = (entry.card for name in names if (entry := scope.find(name)))
+        return {
+            "env": env,
+            "capabilities": tuple(name.partition("@")[0] for name in names),
+            "owners": tuple(sorted({card.spec.owner for card in cards if card} - {""})),
+        }
+
+    def writes(self, env: str, name: str) -> bool:
+        entry = self.catalog.scope(self.workspace, env).find(name)
+        return bool(entry and entry.card and entry.card.spec.effect != "read")
+
+
+def states(cards: Cards) -> Findings:
+    alerts, unknown = [], set()
+    for env, scope in cards.catalog.scopes.get(cards.workspace, {}).items():
+        for entry in filter(lambda entry: entry.enabled, scope.entries()):
+            faults = []
+            if not entry.targets:
+                why = "its card cannot be read" if entry.quarantined else "no instance registered"
+                faults.append(("", State.UNREACHABLE, why))
+            for target in entry.targets:
+                verdict = verdict_on(target, cards.catalog.verdicts)
+                if verdict.state is not State.HEALTHY:
+                    # The cause and not the reason, which may quote the provider.
+                    faults.append((f"/{target.id}", verdict.state, verdict.cause))
+            for entrypoint, state, why in faults:
+                name = f"{entry.name}@{entry.major}"
+                subject = name + entrypoint
+                if state is State.UNCHECKED:
+                    unknown.add(key_of(AlertKind.STATE, env, subject))
+                    continue
+                summary = f"{subject} is {state}" + (f" ({why})." if why else ".")
+                about = cards.about(env, name)
+                alerts.append(Alert(AlertKind.STATE, subject, summary, level=state.value, **about))
+    return Findings(alerts, unknown)
+
+
+def drift(cards: Cards, last_seen: Mapping[tuple[str, str], float], now: float) -> Findings:
+    """`last_seen` is by environment and capability."""
+    return Findings(
+        Alert(
+            AlertKind.DRIFT,
+            name,
+            f"Answers of {name} differ from its card; see `reach audit --kind drift`.",
+            **cards.about(env, name),
+        )
+        for (env, name), at in last_seen.items()
+        if now - at < DRIFT_ENDS_AFTER
+    )
+
+
+def expiries(cards: Cards, found: Iterable[Expiry], now: float) -> Findings:
+    alerts, unknown = [], set()
+    for each in found:
+        subject, left = f"{each.kind}/{each.name}", each.expires_at.seconds - now
+        if not each.HasField("expires_at"):
+            unknown.add(key_of(AlertKind.EXPIRY, each.env, subject))
+        elif level := next((word for days, word in _EXPIRY_LEVELS if left <= days * _DAY), ""):
+            what = _EXPIRING.get(each.kind, "{name}").format(
+                name=each.name, principal=each.principal
+            )
+            verb = "expires" if left > 0 else "expired"
+            alerts.append(
+                Alert(
+                    AlertKind.EXPIRY,
+                    subject,
+                    f"{what} {verb} at {each.expires_at.ToJsonString()}.",
+                    level=level,
+                    principal=each.principal,
+                    **cards.about(each.env, *each.capabilities),
+                )
+            )
+    return Findings(alerts, unknown)
+
+
+def open_calls(cards: Cards, kind: AlertKind, calls: Iterable[CallRecord]) -> list[Alert]:
+    words = (
+        "waits for approval: `reach approve {}`."
+        if kind is AlertKind.APPROVAL
+        else "may or may not have been applied: find out, then `reach resolve {}`."
+    )
+    return [
+        Alert(
+            kind,
+            call.call_id,
+            f"A call of {call.capability} by {call.principal} {words.format(call.call_id)}",
+            principal=call.principal,
+            **cards.about(call.env, call.capability),
+        )
+        for call in calls
+    ]

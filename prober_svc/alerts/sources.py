@@ -1,0 +1,116 @@
+"""What only the executor knows about a workspace. No question reads the calls one by one."""
+
+from typing import Any
+
+from agent_reach.resources.webhook import AlertKind
+from agent_reach.v1 import alert_pb2, report_pb2
+from agent_reach.v1 import executor_pb2 as pb
+from agent_reach.v1.call_pb2 import CallRecord
+from prober_svc.alerts import callers, conditions
+from prober_svc.alerts.book import Book, Findings
+from prober_svc.alerts.callers import HOUR, Habit, Who
+from prober_svc.alerts.conditions import Cards
+from prober_svc.alerts.journal import Journal
+from prober_svc.context import ProberContext
+
+Found = dict[AlertKind, Findings]
+
+_DAY = 24 * HOUR
+_CALLS_PAGE = 200
+_MOST_OPEN_CALLS = 5000
+# An executor writes its events a little after they happen, and by its own clock.
+_LATE_EVENTS = 60.0
+_EXPIRIES_TIMEOUT = 15.0
+
+
+class Sources:
+    """Each method raises `ReachError` if no executor answers."""
+
+    def __init__(self, context: ProberContext, workspace: str, book: Book) -> None:
+        self._context = context
+        self._workspace = workspace
+        self._book = book
+        self._drift: dict[tuple[str, str], float] = {}
+        self._drift_read = 0.0
+        self._habits: dict[Who, Habit] = {}
+        self._habits_end = 0
+
+    @property
+    def cards(self) -> Cards:
+        return Cards(self._context.mirror.catalog, self._workspace)
+
+    async def drift(self, now: float) -> Found:
+        oldest = now - conditions.DRIFT_ENDS_AFTER
+        since = max(self._drift_read - _LATE_EVENTS, oldest)
+        self._drift = {key: at for key, at in self._drift.items() if at > oldest}
+        async for event in Journal(self._context, self._workspace).events("drift", since):
+            key = event.env, event.capability
+            self._drift[key] = max(event.time.seconds, self._drift.get(key, 0))
+        self._drift_read = now
+        return {AlertKind.DRIFT: conditions.drift(self.cards, self._drift, now)}
+
+    async def expiries(self, now: float) -> Found:
+        answer = await self._context.connection.call(
+            alert_pb2.ListExpiriesRequest(),
+            alert_pb2.ListExpiriesResponse,
+            timeout=_EXPIRIES_TIMEOUT,
+            workspace=self._workspace,
+        )
+        return {AlertKind.EXPIRY: conditions.expiries(self.cards, answer.expiries, now)}
+
+    async def open_calls(self, now: float) -> Found:
+        asked = {
+            AlertKind.UNRESOLVED_WRITE: pb.ListCallsRequest(state="UNKNOWN"),
+            AlertKind.APPROVAL: pb.ListCallsRequest(state="WAITING", waiting_for="approval"),
+        }
+        return {kind: await self._open(kind, request) for kind, request in asked.items()}
+
+    async def callers(self, now: float) -> Found:
+        # A whole hour back, so that a call at the end of an hour is news before it is a habit.
+        end = int(now // HOUR - 1) * HOUR
+        if end != self._habits_end:
+            before = {"seconds": end}
+            hourly = await self._usage(end - 14 * _DAY, until=before, step_seconds=HOUR)
+            totals = await self._usage(end - 30 * _DAY, until=before, by_capability=True)
+            self._habits, self._habits_end = callers.habits_of(self.cards, hourly, totals), end
+        recent = await self._usage(now - 60 * callers.RECENT_MINUTES)
+        lately = await self._usage(end, step_seconds=HOUR, by_capability=True)
+        return {
+            AlertKind.BURST: Findings(callers.bursts(self._habits, recent)),
+            AlertKind.DENIALS: Findings(callers.denials(recent)),
+            AlertKind.UNUSUAL_HOUR: Findings(callers.unusual_hours(self._habits, lately)),
+            AlertKind.FIRST_WRITE: Findings(callers.first_writes(self.cards, self._habits, lately)),
+        }
+
+    async def _open(self, kind: AlertKind, request: pb.ListCallsRequest) -> Findings:
+        request.page_size = _CALLS_PAGE
+        calls: list[CallRecord] = []
+        while True:
+            page = await self._context.connection.call(
+                request, pb.ListCallsResponse, workspace=self._workspace
+            )
+            calls += page.calls
+            request.page_token = page.next_page_token
+            if not page.next_page_token or len(calls) >= _MOST_OPEN_CALLS:
+                break
+        alerts = conditions.open_calls(self.cards, kind, calls)
+        if not request.page_token:
+            return Findings(alerts)
+        # Older calls were not read, so none is known to have ended.
+        firing = {change.alert.key for change in self._book.firing(kind)}
+        return Findings(alerts if len(firing) < _MOST_OPEN_CALLS else (), firing)
+
+    async def _usage(self, since: float, **fields: Any) -> list[report_pb2.Usage]:
+        request = report_pb2.GetUsageRequest(
+            by_env=True, by_principal=True, without_latencies=True, **fields
+        )
+        request.since.FromSeconds(int(since))
+        groups: list[report_pb2.Usage] = []
+        while True:
+            page = await self._context.connection.call(
+                request, report_pb2.GetUsageResponse, workspace=self._workspace
+            )
+            groups += page.groups
+            if not page.next_page_token:
+                return groups
+            request.page_token = page.next_page_token

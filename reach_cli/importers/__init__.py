@@ -1,0 +1,1 @@
+"""Importers. They only emit cards; `reach apply` does the rest."""
