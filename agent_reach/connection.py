@@ -231,7 +231,9 @@ class Connection:
                 return failure
         return from_status(error, address)
 
-    def _presenting(self, session: str = "", workspace: str = "", traceparent: str = "") -> tuple[tuple[str, str], ...]:
+    def _presenting(
+        self, session: str = "", workspace: str = "", traceparent: str = ""
+    ) -> tuple[tuple[str, str], ...]:
         traceparent = traceparent or current_traceparent()
         if not (session or workspace or traceparent):
             return self._metadata

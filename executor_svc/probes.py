@@ -19,6 +19,7 @@ from executor_svc.results.reading import read_answer
 from reach_core.catalog.card import Card
 from reach_core.catalog.health import JUST_SUCCEEDED
 from reach_core.catalog.model import Scope, Target
+from reach_core.catalog.transports.http import HttpPlan
 from reach_core.expressions import EvaluationError
 
 PING_TIMEOUT = 1.0
@@ -70,13 +71,14 @@ def _has_just_served(lanes: Lanes, target: Target) -> bool:
 
 
 def _require_sendable(target: Target, arguments: dict[str, Any], dry: dict[str, Any]) -> None:
-    endpoint, http = target.endpoint, target.endpoint.spec.http
-    faults = [f"{each.path} {each.message}" for each in endpoint.violations(arguments)]
-    for name in dry.keys() - endpoint.url.variables:
-        placement = http.arguments.get(name) if http else None
+    plan = target.endpoint.plan
+    assert isinstance(plan, HttpPlan)
+    faults = [f"{each.path} {each.message}" for each in plan.violations(arguments)]
+    for name in dry.keys() - plan.variables:
+        placement = plan.spec.arguments.get(name)
         sent_as = (placement and placement.name) or name
-        fixed_headers = [header.lower() for header in http.headers] if http else []
-        if sent_as in endpoint.url.query_names or sent_as.lower() in fixed_headers:
+        fixed_headers = [header.lower() for header in plan.spec.headers]
+        if sent_as in plan.url.query_names or sent_as.lower() in fixed_headers:
             faults.append(f"the entrypoint fixes {sent_as!r}, so the write would be real")
     if faults:
         raise ReachError(Reason.INVALID_RESOURCE, f"Correct `probe.dry_run`: {faults[0]}.")

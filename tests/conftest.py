@@ -25,7 +25,9 @@ _KEPT = {
 @pytest.fixture(autouse=True)
 def own_environment(monkeypatch, tmp_path):
     """No test sees the user's Reach, and none loads a model unless it asks for one."""
-    for name in [name for name in os.environ if name.startswith("REACH_") and name not in _KEPT]:
+    for name in [
+        name for name in os.environ if name.startswith(("REACH_", "OTEL_")) and name not in _KEPT
+    ]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("REACH_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("REACH_ROUTER_MODEL", "none")

@@ -185,6 +185,9 @@ class Capability(Resource):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
+        plain_http = all(each.http and not each.http.template for each in self.entrypoints)
+        if self.probe and self.probe.dry_run and not plain_http:
+            raise ValueError("only `http` without a template is sure to send a `dry_run` as it is")
         ids = self.entrypoint_ids
         if repeated := {each for each in ids if ids.count(each) > 1}:
             raise ValueError(f"two entrypoints have the id {min(repeated)!r}")

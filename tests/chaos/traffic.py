@@ -98,7 +98,7 @@ class Traffic:
                 response = await self._connection.call(
                     InvokeRequest(call=write.call),
                     InvokeResponse,
-                    metadata=[("traceparent", f"00-{trace_id}-{'1' * 16}-00")],
+                    traceparent=f"00-{trace_id}-{'1' * 16}-00",
                     address=self._executors[executor],
                 )
             told.result = Result.from_proto(response.result)
