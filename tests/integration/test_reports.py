@@ -8,7 +8,7 @@ from random import Random
 import pytest
 from sqlalchemy import delete, select
 
-from agent_reach import ReachError
+from agent_reach import AsyncClient, ReachError
 from agent_reach.resources import Principal
 from agent_reach.v1 import report_pb2 as pb
 from executor_svc.db import tables
@@ -17,9 +17,11 @@ from executor_svc.events.event import Event
 from executor_svc.events.log import EventLog
 from executor_svc.usage import service
 from executor_svc.usage.service import UsageService
+from prober_svc.reports.service import ReportService
 from reach_core.access.caller import Caller
-from tests.support.cards import card, schema
+from tests.support.cards import card, principal, schema
 from tests.support.provider import reply
+from tests.support.waiting import eventually
 
 HOUR = 3600
 
@@ -148,3 +150,46 @@ async def test_real_calls_are_counted_and_only_those_sent_are_timed(
     }
     assert (get.count, get.cost, put.count, put.cost) == (4, 4, 2, 1)
     assert sum([*get.latencies.values(), *put.latencies.values()]) == len(provider.received) == 3
+
+
+async def test_a_report_from_real_calls(make_stack, command, provider, monkeypatch):
+    made = []
+    monkeypatch.setattr(
+        "prober_svc.service.ReportService",
+        lambda context: made.append(ReportService(context)) or made[0],
+    )
+    stack = await make_stack()
+    async with AsyncClient(stack.grpc, stack.admin_key) as admin:
+        await admin.apply(
+            [
+                card("stock", provider.url, owner="shop\x1b[2J", input_schema=schema("sku")),
+                card("hidden", provider.url, env="dev", owner="lab"),
+                principal("watcher", roles=["operator"], envs=["prod"]),
+            ]
+        )
+        for arguments in [{"sku": 1}, {"sku": 2}, {}]:
+            await admin.call("stock", arguments, env="prod")
+        await admin.call("hidden", {}, env="dev")
+        await admin.find("zebra xylophone", env="prod")
+        await admin.find("quartz jackdaw", env="dev")
+        key = await admin.create_api_key("watcher")
+
+    async def settled():
+        found = await command("report")
+        return len(found["missed_intents"]) == 2 and found["score"]["value"] == 100
+
+    await eventually(settled, 20)
+    week = await command("report", "--since", "7d", "--owner", "lab")
+    assert [each["name"] for each in week["most_called"]] == ["hidden"]
+    timeless = {"since": "", "until": ""}
+    assert await made[0].weekly("default", "lab") | timeless == week | timeless
+    assert (await command("report", "--agent", "watcher"))["totals"]["calls"] == 0
+    for words in (["--owner", "lap"], ["--agent", "nobody"]):
+        assert (await command("report", *words))["error"]["reason"] == "NOT_FOUND"
+
+    monkeypatch.setenv("REACH_API_KEY", key)
+    text = await command("report", as_json=False)
+    assert "3 calls: 2 OK, 0 failed, 1 refused" in text
+    assert all(word in text for word in ("Reach Score: 100", "33.3%", "zebra", "admin (3)"))
+    assert not any(word in text for word in ("hidden", "quartz", "\x1b"))
+    assert "error" in await command("report", "--env", "dev")

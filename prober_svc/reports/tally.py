@@ -1,0 +1,121 @@
+"""Calls added up, and what follows from the sums. Free of I/O."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from agent_reach.errors import Reason
+from agent_reach.results import Outcome
+from agent_reach.v1.report_pb2 import Usage
+from reach_core.latency import percentile
+
+K = TypeVar("K", bound=Hashable)
+
+# The provider or Reach let the caller down. Every other reason is a mistake or a refusal.
+FAULTS = frozenset(
+    {
+        Reason.UNAVAILABLE,
+        Reason.CIRCUIT_OPEN,
+        Reason.TIMEOUT,
+        Reason.OVERLOADED,
+        Reason.UPSTREAM_ERROR,
+        Reason.CREDENTIAL_FAILED,
+        Reason.STALE_DATA,
+        Reason.SCHEMA_MISMATCH,
+        Reason.ASSERTION_FAILED,
+        Reason.EGRESS_DENIED,
+        Reason.INTERRUPTED,
+        Reason.INTERNAL,
+    }
+)
+_BAD_ARGUMENTS = (Reason.INVALID_ARGUMENTS, Reason.MISSING_ARGUMENTS)
+# With fewer, the p99 is no more than the slowest call or two.
+ENOUGH_FOR_P99 = 200
+_SHORTEST_TIMEOUT, _LONGEST_TIMEOUT = 0.5, 600.0
+
+
+@dataclass(slots=True)
+class Tally:
+    ok: int = 0
+    faults: Counter[str] = field(default_factory=Counter)
+    refusals: Counter[str] = field(default_factory=Counter)
+    cost: float = 0.0
+    latencies: Counter[int] = field(default_factory=Counter)
+
+    def add(self, usage: Usage) -> None:
+        self.cost += usage.cost
+        for bucket, count in usage.latencies.items():
+            self.latencies[bucket] += count
+        for ending in usage.endings:
+            if ending.outcome == Outcome.OK:
+                self.ok += ending.count
+            elif ending.outcome == Outcome.UNKNOWN or ending.reason in FAULTS:
+                self.faults[ending.reason] += ending.count
+            elif ending.outcome != Outcome.PENDING:  # which is counted when it ends
+                self.refusals[ending.reason] += ending.count
+
+    @property
+    def failed(self) -> int:
+        return self.faults.total()
+
+    @property
+    def calls(self) -> int:
+        return self.ok + self.failed + self.refusals.total()
+
+    @property
+    def argument_errors(self) -> int:
+        return sum(self.refusals[reason] for reason in _BAD_ARGUMENTS)
+
+    def surely_failing(self) -> float:
+        """The least failure rate that the counts make likely (Wilson's bound, at 95%).
+
+        By it, 400 failures in 1,000 calls are worse than one in one.
+        """
+        tried, z = self.ok + self.failed, 1.96
+        spread = z * math.sqrt(self.failed * self.ok / tried + z * z / 4)
+        return (self.failed + z * z / 2 - spread) / (tried + z * z)
+
+    def suggested_timeout(self) -> float | None:
+        """Twice the p99, in seconds. If calls often time out, the p99 only echoes the timeout."""
+        timed = self.latencies.total()
+        if timed < ENOUGH_FOR_P99 or self.faults[Reason.TIMEOUT] > timed / 100:
+            return None
+        seconds = math.ceil(2 * percentile(self.latencies, 0.99) / 100) / 10
+        return min(max(seconds, _SHORTEST_TIMEOUT), _LONGEST_TIMEOUT)
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "calls": self.calls,
+            "ok": self.ok,
+            "failed": self.failed,
+            "refused": self.refusals.total(),
+            "success_rate": share(self.ok, self.ok + self.failed),
+            "argument_errors": self.argument_errors,
+            "argument_error_rate": share(self.argument_errors, self.calls),
+            "cost": round(self.cost, 6),
+            "failures": dict(self.faults.most_common()),
+            **{
+                f"p{rank}_ms": round(percentile(self.latencies, rank / 100), 1) or None
+                for rank in (50, 95, 99)
+            },
+        }
+
+
+def share(part: int, whole: int) -> float | None:
+    return round(part / whole, 6) if whole else None
+
+
+def total(groups: Iterable[Usage]) -> Tally:
+    tally = Tally()
+    for usage in groups:
+        tally.add(usage)
+    return tally
+
+
+def tallies(groups: Iterable[Usage], key: Callable[[Usage], K]) -> dict[K, Tally]:
+    found: dict[K, Tally] = defaultdict(Tally)
+    for usage in groups:
+        found[key(usage)].add(usage)
+    return dict(found)

@@ -1,0 +1,1 @@
+"""What is misconfigured, and the cure."""
