@@ -105,15 +105,15 @@ class CallMeter:
     def _backlogs(self) -> list[Metric]:
         now, in_flight = monotonic(), 0
         circuits: dict[str, int] = dict.fromkeys(Circuit, 0)
-        for lane in self._lanes._lanes.values():
+        for lane in self._lanes:
             circuits[lane.breaker.circuit(now)] += 1
             in_flight += lane.in_flight
-        steps = len(self._ledger._queue) + len(self._ledger._owed)
+        steps = self._ledger.backlog
         return [
             gauges("reach_breakers", "Breakers of entrypoints in use.", "state", circuits),
             gauge("reach_attempts_in_flight", "Requests now with providers.", in_flight),
             gauge("reach_ledger_backlog", "Ledger steps not yet committed.", steps),
-            gauge("reach_audit_backlog", "Events not yet written.", len(self._events._pending)),
+            gauge("reach_audit_backlog", "Events not yet written.", self._events.backlog),
             counters(
                 "reach_audit_dropped",
                 "Events lost to a full backlog.",

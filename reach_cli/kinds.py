@@ -9,7 +9,7 @@ from agent_reach.errors import did_you_mean, shorten
 _DEFAULT_KIND = "Capability"
 _KIND_HELP = (
     "capability (or card; the default), principal, credential, policy, quota, routing, workspace, "
-    "issuer or api-key."
+    "issuer, webhook or api-key."
 )
 
 KindArgument = Annotated[str, typer.Argument(metavar="[KIND]", help=_KIND_HELP)]

@@ -674,6 +674,7 @@ class ProbeResponse(_message.Message):
     reason: _builtins.str
     """Empty if it passed, else a stable reason such as STALE_DATA."""
     message: _builtins.str
+    """Without a reason: the ping failed, but a real call that has just succeeded stands in for it."""
     duration_ms: _builtins.float
     def __init__(
         self,

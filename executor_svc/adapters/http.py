@@ -108,7 +108,7 @@ class HttpAdapter:
                 ssl=outbound.auth.tls or True,
             )
         except _FAULTS as error:
-            return _fault(error, outbound.timeout)
+            return fault_in_words(error, outbound.timeout)
         answer = classify(response.status, response.headers.get("retry-after"))
         if etag := response.headers.get("etag"):
             answer.etag = etag if etag.isprintable() else ""
@@ -148,7 +148,7 @@ async def _read(response: ClientResponse) -> bytes:
     return b"".join(chunks)
 
 
-def _fault(error: BaseException, timeout: float) -> Answer:
+def fault_in_words(error: BaseException, timeout: float) -> Answer:
     """In our own words, because aiohttp's quote the URL, and a query may hold a secret."""
     if isinstance(error, aiohttp.InvalidURL):
         message = "The provider's host is neither a name nor an IP address in its usual spelling"

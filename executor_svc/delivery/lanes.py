@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 from weakref import WeakValueDictionary
 
 from agent_reach.results import Delivery
@@ -71,6 +72,9 @@ class Lanes:
     def __init__(self) -> None:
         self._lanes: dict[str, Lane] = {}
         self._origins: WeakValueDictionary[tuple[str, ...], Origin] = WeakValueDictionary()
+
+    def __iter__(self) -> Iterator[Lane]:
+        return iter(self._lanes.values())
 
     def of(self, target: Target, now: float) -> Lane:
         lane = self._lanes.get(target.key)

@@ -70,7 +70,7 @@ def read_secret(secret: Secret, sources: SecretSources) -> str:
         raise ValueError(_out_of_bounds(source, "env"))
     try:
         if secret.file:
-            path = _allowed_file(secret.file, sources)
+            path = allowed_file(secret.file, sources)
             with path.open("rb") as file:
                 value = file.read(_MAX_SECRET_BYTES + 1).decode("utf-8-sig")
         else:
@@ -86,7 +86,7 @@ def read_secret(secret: Secret, sources: SecretSources) -> str:
     return value.strip()
 
 
-def _allowed_file(name: str, sources: SecretSources) -> Path:
+def allowed_file(name: str, sources: SecretSources) -> Path:
     """Judged before it is looked at, so that a refusal does not tell which files exist."""
     path = Path(os.path.realpath(name))
     if not any(path.is_relative_to(os.path.realpath(folder)) for folder in sources.folders):
@@ -109,7 +109,7 @@ def _tls_context(
     if tls is None:
         return None
     try:
-        paths = {field: _allowed_file(name, sources) for field, name in tls if name}
+        paths = {field: allowed_file(name, sources) for field, name in tls if name}
         versions = tuple((file.st_mtime_ns, file.st_ino) for file in map(Path.stat, paths.values()))
         resolved = Tls(**{field: str(path) for field, path in paths.items()})
         return _load_tls(resolved, public_too, versions)

@@ -39,6 +39,10 @@ class EventLog:
         self._failing = False
         self._writing: asyncio.Task[None] | None = None
 
+    @property
+    def backlog(self) -> int:
+        return len(self._pending)
+
     def record(self, call: Call, result: Result) -> None:
         for event in events_of(call, result):
             self.append(event)

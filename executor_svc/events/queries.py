@@ -23,7 +23,7 @@ from agent_reach.v1.event_pb2 import EventFilter
 from executor_svc.db.tables import NOT_A_CALL, events
 from reach_core.access.caller import Caller
 
-KINDS = ("call", "drift", "approval", "resolution", "health", "alert", "missed")
+KINDS = ("call", "drift", "approval", "resolution", "health", "alert", "missed", "probe")
 _LONGEST_FILTER = 1000
 _is_id = re.compile(r"[0-9a-f]{24}|[0-9a-f]{32}").fullmatch
 

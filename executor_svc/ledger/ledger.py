@@ -45,6 +45,10 @@ class Ledger:
         self._writing: asyncio.Task[None] | None = None
         self._watched: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
 
+    @property
+    def backlog(self) -> int:
+        return len(self._queue) + len(self._owed)
+
     async def run(self, needs: Needs, step: Callable[[Book], T]) -> T:
         """Returns once the step is durable. After `StoreUnavailable` it may be, or not."""
         if len(self._queue) >= _MAX_QUEUED:

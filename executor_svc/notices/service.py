@@ -13,7 +13,7 @@ from executor_svc.egress.pools import Pools
 from executor_svc.notices.expiries import Expiries
 from executor_svc.notices.webhooks import post
 from reach_core.access.caller import Caller
-from reach_core.access.rpcs import ADMINS, require, require_role
+from reach_core.access.rpcs import SERVICES, require, require_role
 from reach_core.catalog.mirror import Mirror
 
 _MOST_EXPIRIES = 10_000
@@ -30,11 +30,11 @@ class NoticeService:
         await self._pools.close()
 
     async def notify(self, caller: Caller, request: pb.NotifyRequest) -> pb.NotifyResponse:
+        require(caller, "Notify")
         if request.test:
-            require_role(caller, ADMINS, "Testing a webhook")
             id_, body = f"msg_{secrets.token_hex(12)}", _test_message(caller.workspace)
         else:
-            require(caller, "Notify")
+            require_role(caller, SERVICES, "Sending a message of one's own")
             id_, body = request.id, request.body.encode()
         catalog = self._mirror.catalog
         webhook = catalog.webhooks.get((caller.workspace, request.webhook))

@@ -12,7 +12,7 @@ from agent_reach.resources import Webhook
 from agent_reach.resources.credential import http_url
 from agent_reach.resources.workspace import SecretSources
 from agent_reach.v1.alert_pb2 import NotifyResponse
-from executor_svc.adapters.http import _fault as fault_in_words
+from executor_svc.adapters.http import fault_in_words
 from executor_svc.delivery.secrets import read_secret
 from executor_svc.egress.guard import EgressDenied
 

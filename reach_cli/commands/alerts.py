@@ -10,7 +10,7 @@ from agent_reach.connection import Connection, finish
 from agent_reach.durations import roughly
 from agent_reach.v1.alert_pb2 import NotifyRequest, NotifyResponse
 from agent_reach.v1.event_pb2 import EventFilter
-from reach_cli.commands.audit import _events as list_events
+from reach_cli.events import list_events
 from reach_cli.options import Env, Json, read_duration
 from reach_cli.output import FAILED, Styled, print_json, print_table, say
 from reach_cli.remote import connected

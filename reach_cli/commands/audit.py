@@ -2,35 +2,31 @@
 
 import csv
 import io
-import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from datetime import datetime
 from enum import StrEnum
 from typing import Annotated, Any
 
 import typer
 
-from agent_reach import jsontext
 from agent_reach.connection import Connection, finish
-from agent_reach.durations import parse_duration, roughly
+from agent_reach.durations import roughly
 from agent_reach.errors import ReachError, Reason, shorten
 from agent_reach.messages import to_plain
 from agent_reach.v1 import event_pb2
 from agent_reach.v1 import executor_pb2 as pb
+from reach_cli.events import WHEN, Event, list_events, local_time, read_moment
 from reach_cli.options import Json
 from reach_cli.output import Styled, inert, json_text, print_json, print_table, say, state
 from reach_cli.remote import connected
 
 app = typer.Typer()
 
-Event = dict[str, Any]
 
 _DEFAULT_LIMIT = 50
-_PAGE_SIZE = 1000
 _LONGEST_TRACE = 1000
 _BAR = 24
 _FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
-_WHEN = "An age such as 15m, or a time such as 2027-01-02T08:00Z."
 
 
 class Format(StrEnum):
@@ -44,8 +40,8 @@ def _option(metavar: str, about: str) -> Any:
 
 @app.command()
 def audit(
-    since: Annotated[str, _option("WHEN", _WHEN)] = "",
-    until: Annotated[str, _option("WHEN", _WHEN)] = "",
+    since: Annotated[str, _option("WHEN", WHEN)] = "",
+    until: Annotated[str, _option("WHEN", WHEN)] = "",
     kind: Annotated[str, _option("WORD", "call, drift, approval or resolution.")] = "",
     capability: Annotated[str, _option("NAME", "A name, or a pattern such as 'order.*'.")] = "",
     principal: Annotated[str, _option("NAME", "Who called.")] = "",
@@ -84,15 +80,15 @@ def audit(
     )
     for name, text in (("since", since), ("until", until)):
         if text:
-            getattr(asked, name).FromMicroseconds(round(_moment(name, text) * 1e6))
+            getattr(asked, name).FromMicroseconds(round(read_moment(name, text) * 1e6))
     with connected() as client:
         if export:
-            _export(_events(client.connection, asked, limit), export)
+            _export(list_events(client.connection, asked, limit), export)
         elif failed if group is None else group:
             _show_groups(client.connection, asked, limit, as_json)
         else:
             limit = limit or _DEFAULT_LIMIT
-            _show_events(list(_events(client.connection, asked, limit + 1)), limit, as_json)
+            _show_events(list(list_events(client.connection, asked, limit + 1)), limit, as_json)
 
 
 @app.command()
@@ -103,7 +99,7 @@ def trace(
     """Draw a call, or the calls of a trace: attempts, approval and resolution."""
     with connected() as client:
         asked = event_pb2.EventFilter(id=id_)
-        events = list(_events(client.connection, asked, _LONGEST_TRACE + 1)) if id_ else []
+        events = list(list_events(client.connection, asked, _LONGEST_TRACE + 1)) if id_ else []
     if not events:
         raise ReachError(
             Reason.NOT_FOUND,
@@ -124,32 +120,6 @@ def trace(
             _draw(event, _start(event) - begin, span)
     if more:
         say(f"These are the last {_LONGEST_TRACE:,} events. `reach audit --id` has them all.")
-
-
-def _moment(option: str, text: str) -> float:
-    try:
-        return time.time() - parse_duration(text)
-    except ValueError:
-        try:
-            return datetime.fromisoformat(text).timestamp()
-        except (ValueError, OverflowError):
-            message = f"{shorten(text, 40)!r} is not a time. {_WHEN}"
-            raise typer.BadParameter(message, param_hint=f"--{option}") from None
-
-
-def _events(
-    connection: Connection, asked: event_pb2.EventFilter, limit: int | None
-) -> Iterator[Event]:
-    request, sent = pb.ListEventsRequest(filter=asked), 0
-    while True:
-        request.page_size = min(limit - sent, _PAGE_SIZE) if limit else _PAGE_SIZE
-        page = finish(connection.call(request, pb.ListEventsResponse))
-        for event in page.events:
-            yield to_plain(event) | {"detail": jsontext.decode(event.detail)}
-        sent += len(page.events)
-        request.page_token = page.next_page_token
-        if not page.next_page_token or sent == limit:
-            return
 
 
 def _export(events: Iterable[Event], form: Format) -> None:
@@ -195,7 +165,7 @@ def _show_groups(
                 each["reason"] or "-",
                 f"{each['count']:,}",
                 f"{each['cost']:,.10g}",
-                _local(each["last_time"]),
+                local_time(each["last_time"]),
                 each["last_call_id"],
             ]
             for each in stats["groups"]
@@ -213,7 +183,7 @@ def _show_events(events: list[Event], limit: int, as_json: bool) -> None:
     else:
         rows = (
             [
-                _local(each["time"]),
+                local_time(each["time"]),
                 each["call_id"],
                 _who(each),
                 shorten(_name(each), 60),
@@ -231,7 +201,10 @@ def _draw_heading(event: Event) -> None:
     detail = event["detail"]
     title = f"{_name(event)} {detail.get('version', '')}".strip()
     place = f" in {event['env']}" if event["env"] else ""
-    say(Styled(_line(title), "bold"), _line(f"{place}, by {_who(event)}, {_local(event['time'])}"))
+    say(
+        Styled(_line(title), "bold"),
+        _line(f"{place}, by {_who(event)}, {local_time(event['time'])}"),
+    )
     say(Styled(f"  call {event['call_id']}  trace {event['trace_id']}", "dim"))
     if detail.get("intent"):
         say(f"  intent: {_line(detail['intent'])}")
@@ -300,7 +273,3 @@ def _took(milliseconds: float) -> str:
 def _start(event: Event) -> float:
     """In milliseconds."""
     return datetime.fromisoformat(event["time"]).timestamp() * 1000 - float(event["duration_ms"])
-
-
-def _local(moment: str) -> str:
-    return datetime.fromisoformat(moment).astimezone().strftime("%m-%d %H:%M:%S")

@@ -13,7 +13,7 @@ from agent_reach.durations import roughly
 from agent_reach.messages import to_plain
 from agent_reach.results import plain_health
 from agent_reach.v1 import event_pb2, prober_pb2
-from reach_cli.commands.audit import _events, _local, _moment
+from reach_cli.events import list_events, local_time, read_moment
 from reach_cli.options import Env, Json
 from reach_cli.output import FAILED, Styled, print_json, print_table, say, state
 from reach_cli.remote import connected
@@ -111,9 +111,9 @@ def probe(
 def _show_history(name: str, env: str, since: str, as_json: bool) -> None:
     asked = event_pb2.EventFilter(kind="health", capability=name.partition("@")[0], env=env)
     if since:
-        asked.since.FromMicroseconds(round(_moment("since", since) * 1e6))
+        asked.since.FromMicroseconds(round(read_moment("since", since) * 1e6))
     with connected() as client:
-        events = list(_events(client.connection, asked, _LONGEST_HISTORY + 1))
+        events = list(list_events(client.connection, asked, _LONGEST_HISTORY + 1))
     changes = [
         {
             "time": each["time"],
@@ -133,7 +133,7 @@ def _show_history(name: str, env: str, since: str, as_json: bool) -> None:
     else:
         rows = (
             [
-                _local(each["time"]),
+                local_time(each["time"]),
                 each["name"],
                 each["env"],
                 each["entrypoint"],

@@ -1,0 +1,51 @@
+"""Reading the event log, for the commands that show parts of it."""
+
+import time
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+import typer
+
+from agent_reach import jsontext
+from agent_reach.connection import Connection, finish
+from agent_reach.durations import parse_duration
+from agent_reach.errors import shorten
+from agent_reach.messages import to_plain
+from agent_reach.v1 import event_pb2
+from agent_reach.v1 import executor_pb2 as pb
+
+Event = dict[str, Any]
+
+_PAGE_SIZE = 1000
+WHEN = "An age such as 15m, or a time such as 2027-01-02T08:00Z."
+
+
+def read_moment(option: str, text: str) -> float:
+    try:
+        return time.time() - parse_duration(text)
+    except ValueError:
+        try:
+            return datetime.fromisoformat(text).timestamp()
+        except (ValueError, OverflowError):
+            message = f"{shorten(text, 40)!r} is not a time. {WHEN}"
+            raise typer.BadParameter(message, param_hint=f"--{option}") from None
+
+
+def list_events(
+    connection: Connection, asked: event_pb2.EventFilter, limit: int | None
+) -> Iterator[Event]:
+    request, sent = pb.ListEventsRequest(filter=asked), 0
+    while True:
+        request.page_size = min(limit - sent, _PAGE_SIZE) if limit else _PAGE_SIZE
+        page = finish(connection.call(request, pb.ListEventsResponse))
+        for event in page.events:
+            yield to_plain(event) | {"detail": jsontext.decode(event.detail)}
+        sent += len(page.events)
+        request.page_token = page.next_page_token
+        if not page.next_page_token or sent == limit:
+            return
+
+
+def local_time(moment: str) -> str:
+    return datetime.fromisoformat(moment).astimezone().strftime("%m-%d %H:%M:%S")
