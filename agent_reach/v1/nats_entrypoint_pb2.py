@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$agent_reach/v1/nats_entrypoint.proto\x12\x0e\x61gent_reach.v1\"\x06\n\x04Natsb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$agent_reach/v1/nats_entrypoint.proto\x12\x0e\x61gent_reach.v1\"@\n\x04Nats\x12\x0b\n\x03url\x18\x01 \x01(\t\x12\x0f\n\x07subject\x18\x02 \x01(\t\x12\x0c\n\x04mode\x18\x03 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,5 +32,5 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'agent_reach.v1.nats_entrypo
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_NATS']._serialized_start=56
-  _globals['_NATS']._serialized_end=62
+  _globals['_NATS']._serialized_end=120
 # @@protoc_insertion_point(module_scope)

@@ -18,16 +18,33 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class Nats(_message.Message):
-    """An entrypoint of the kind nats."""
+    """A message to a NATS subject."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    URL_FIELD_NUMBER: _builtins.int
+    SUBJECT_FIELD_NUMBER: _builtins.int
+    MODE_FIELD_NUMBER: _builtins.int
+    DATA_FIELD_NUMBER: _builtins.int
+    url: _builtins.str
+    """`nats://host:4222`, or `tls://host:4222` to insist on TLS."""
+    subject: _builtins.str
+    """`{{name}}` stands for an argument, which cannot reach beyond its token."""
+    mode: _builtins.str
+    """What confirms it: `request` (a reply), `publish` (the server) or `jetstream` (a stream)."""
+    data: _builtins.str
+    """A template of the message, as JSON text. Default: the arguments that the subject does not use."""
     def __init__(
         self,
+        *,
+        url: _builtins.str = ...,
+        subject: _builtins.str = ...,
+        mode: _builtins.str = ...,
+        data: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "mode", b"mode", "subject", b"subject", "url", b"url"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

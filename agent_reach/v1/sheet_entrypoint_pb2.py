@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n%agent_reach/v1/sheet_entrypoint.proto\x12\x0e\x61gent_reach.v1\"\x07\n\x05Sheetb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n%agent_reach/v1/sheet_entrypoint.proto\x12\x0e\x61gent_reach.v1\"U\n\x05Sheet\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0b\n\x03tab\x18\x02 \x01(\t\x12\r\n\x05match\x18\x03 \x03(\t\x12\x10\n\x08\x65ncoding\x18\x04 \x01(\t\x12\x10\n\x08max_rows\x18\x05 \x01(\x05\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,5 +32,5 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'agent_reach.v1.sheet_entryp
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_SHEET']._serialized_start=57
-  _globals['_SHEET']._serialized_end=64
+  _globals['_SHEET']._serialized_end=142
 # @@protoc_insertion_point(module_scope)

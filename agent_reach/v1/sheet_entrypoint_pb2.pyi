@@ -3,8 +3,10 @@
 isort:skip_file
 """
 
+from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -18,16 +20,39 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class Sheet(_message.Message):
-    """An entrypoint of the kind sheet."""
+    """A look-up in a spreadsheet on the executor. Only the platform's admin can apply it."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    PATH_FIELD_NUMBER: _builtins.int
+    TAB_FIELD_NUMBER: _builtins.int
+    MATCH_FIELD_NUMBER: _builtins.int
+    ENCODING_FIELD_NUMBER: _builtins.int
+    MAX_ROWS_FIELD_NUMBER: _builtins.int
+    path: _builtins.str
+    """An absolute path that ends in .xlsx, .xlsm, .csv or .tsv."""
+    tab: _builtins.str
+    """Of a workbook. Default: the one visible tab that has the `match` columns."""
+    encoding: _builtins.str
+    """Of a CSV file. Default: UTF-8."""
+    max_rows: _builtins.int
+    """Rows past it are left out, with a warning. Default 1,000; at most 100,000."""
+    @_builtins.property
+    def match(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Columns that must equal the arguments of the same names."""
+
     def __init__(
         self,
+        *,
+        path: _builtins.str = ...,
+        tab: _builtins.str = ...,
+        match: _abc.Iterable[_builtins.str] | None = ...,
+        encoding: _builtins.str = ...,
+        max_rows: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["encoding", b"encoding", "match", b"match", "max_rows", b"max_rows", "path", b"path", "tab", b"tab"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

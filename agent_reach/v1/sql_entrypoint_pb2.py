@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#agent_reach/v1/sql_entrypoint.proto\x12\x0e\x61gent_reach.v1\"\x05\n\x03Sqlb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#agent_reach/v1/sql_entrypoint.proto\x12\x0e\x61gent_reach.v1\"X\n\x03Sql\x12\x0b\n\x03url\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x11\n\tstatement\x18\x03 \x01(\t\x12\x10\n\x08max_rows\x18\x04 \x01(\x05\x12\x11\n\tplaintext\x18\x05 \x01(\x08\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,5 +32,5 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'agent_reach.v1.sql_entrypoi
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_SQL']._serialized_start=55
-  _globals['_SQL']._serialized_end=60
+  _globals['_SQL']._serialized_end=143
 # @@protoc_insertion_point(module_scope)

@@ -18,16 +18,37 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class Sql(_message.Message):
-    """An entrypoint of the kind sql."""
+    """One statement on a database. It is read-only unless the card is a write."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    URL_FIELD_NUMBER: _builtins.int
+    PATH_FIELD_NUMBER: _builtins.int
+    STATEMENT_FIELD_NUMBER: _builtins.int
+    MAX_ROWS_FIELD_NUMBER: _builtins.int
+    PLAINTEXT_FIELD_NUMBER: _builtins.int
+    url: _builtins.str
+    """`postgresql://host:5432/database`. The user and password come from the entrypoint's credential."""
+    path: _builtins.str
+    """Instead of `url`: a SQLite file on the executor. Only the platform's admin can apply it."""
+    statement: _builtins.str
+    """`:name` is bound to the argument of that name."""
+    max_rows: _builtins.int
+    """Rows past it are left out, with a warning. Default 1,000; at most 100,000."""
+    plaintext: _builtins.bool
+    """Connect without TLS. Otherwise the server's certificate is verified, except on loopback."""
     def __init__(
         self,
+        *,
+        url: _builtins.str = ...,
+        path: _builtins.str = ...,
+        statement: _builtins.str = ...,
+        max_rows: _builtins.int = ...,
+        plaintext: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["max_rows", b"max_rows", "path", b"path", "plaintext", b"plaintext", "statement", b"statement", "url", b"url"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,0 +1,153 @@
+"""Statements on PostgreSQL. A failed attempt closes its connection, which rolls it back."""
+
+import os
+import ssl
+from functools import partial
+from ipaddress import ip_address
+
+from agent_reach.errors import Reason
+from agent_reach.resources.credential import Tls
+from agent_reach.results import Delivery
+from executor_svc.adapters.base import Answer, Outbound
+from executor_svc.adapters.connections import Connections, Failed, basic_login, login_refused
+from executor_svc.adapters.sql_attempt import SqlAttempt, refusal
+from executor_svc.adapters.sql_libpq import ServerError, Session
+from executor_svc.egress.guard import Guard
+from reach_core.catalog.mirror import Mirror
+from reach_core.catalog.transports.servers import Server
+from reach_core.catalog.urls import as_text
+
+_CONNECTIONS = 10
+# libpq would otherwise offer the executor's own password, certificate or ticket to any server.
+_NOTHING_AMBIENT = {
+    "passfile": f"{os.devnull}/none",
+    "gssencmode": "disable",
+    "require_auth": "!gss,!sspi",
+    "options": "",
+    "target_session_attrs": "any",
+}
+# By SQLSTATE, or by its class.
+_REASONS = {
+    "22": Reason.REJECTED,  # a value that does not fit
+    "23": Reason.REJECTED,  # a constraint
+    "P0": Reason.REJECTED,  # RAISE in a function or trigger
+    "40001": Reason.UNAVAILABLE,  # a serialization failure
+    "40P01": Reason.UNAVAILABLE,  # a deadlock
+    "55P03": Reason.UNAVAILABLE,  # a lock
+    "57014": Reason.TIMEOUT,
+}
+_NOT_A_QUERY = {"42601", "0A000", "25006"}
+
+
+class Postgresql:
+    def __init__(self, guard: Guard, mirror: Mirror) -> None:
+        self._connections: Connections[Session] = Connections(guard, _CONNECTIONS)
+        self._mirror = mirror
+
+    def close(self) -> None:
+        self._connections.close()
+
+    async def run(self, attempt: SqlAttempt, *, ping: bool) -> Answer:
+        server, plaintext = attempt.plan.server, attempt.plan.spec.plaintext
+        assert server is not None
+        connect = partial(self._connect, attempt, server)
+        try:
+            async with self._connections.lease(
+                attempt.outbound, server, connect, plaintext
+            ) as session:
+                return Answer(Delivery.ANSWERED) if ping else await _transact(session, attempt)
+        except ServerError as error:
+            raise _failure(error, attempt) from None
+        except ConnectionError as error:
+            # Cards for other databases of this server share the ping.
+            if ping and f'database "{server.path}"' in str(error):
+                return Answer(Delivery.ANSWERED)
+            raise
+        except (ValueError, RecursionError) as error:
+            raise refusal(Reason.UPSTREAM_ERROR, f"a value cannot be read ({error})") from None
+
+    async def _connect(self, attempt: SqlAttempt, server: Server, address: str) -> Session:
+        if (login := basic_login(attempt.outbound.auth)) is None:
+            message = "PostgreSQL needs a Credential with `basic`"
+            raise Failed(Answer(Delivery.NOT_SENT, Reason.CREDENTIAL_FAILED, message))
+        tls = self._tls_files(attempt.outbound)
+        plain = attempt.plan.spec.plaintext or (tls is None and ip_address(address).is_loopback)
+        options = {
+            "host": server.host,
+            "hostaddr": address,
+            "port": server.port,
+            "dbname": server.path,
+            "user": login[0],
+            "password": login[1],
+            "application_name": "agent-reach",
+            "client_encoding": "UTF8",
+            **_NOTHING_AMBIENT,
+            **({"sslmode": "disable"} if plain else _verified(tls or Tls())),
+        }
+        try:
+            return await Session.open(options)
+        except ConnectionError as error:
+            # libpq gives no SQLSTATE for a failed connection.
+            if "authentication failed" in str(error) or f'role "{login[0]}"' in str(error):
+                raise login_refused() from None
+            if "SSL" in str(error) or "certificate" in str(error):
+                advice = "see the `tls` of its Credential, or set `plaintext`"
+                raise ConnectionError(f"{error}; {advice}") from None
+            raise
+
+    def _tls_files(self, outbound: Outbound) -> Tls | None:
+        """libpq takes files, where `Auth` holds a context that was made of them."""
+        if outbound.auth.tls is None:
+            return None
+        target = outbound.target
+        scope = self._mirror.catalog.scope(target.workspace, target.card.spec.env)
+        binding = scope.credentials.get(target.endpoint.spec.credential or "")
+        return (binding and binding.spec.tls) or Tls()
+
+
+def _verified(tls: Tls) -> dict[str, str]:
+    return {
+        "sslmode": "verify-full",
+        "sslrootcert": tls.ca or ssl.get_default_verify_paths().cafile or "system",
+        "sslcertmode": "allow" if tls.certificate else "disable",
+        "sslcert": tls.certificate or "",
+        "sslkey": tls.key or tls.certificate or "",
+    }
+
+
+async def _transact(session: Session, attempt: SqlAttempt) -> Answer:
+    plan, arguments = attempt.plan, attempt.outbound.arguments
+    # As text of no stated type, which the server reads as whatever the statement needs there.
+    values = [
+        None if arguments.get(name) is None else as_text(arguments[name]).encode()
+        for name in plan.names
+    ]
+    limit = max(int(attempt.seconds_left() * 1000), 1)
+    await session.command(
+        f"BEGIN {'READ ONLY' if attempt.is_read else ''}; SET LOCAL statement_timeout = {limit}; "
+        f"SET LOCAL idle_in_transaction_session_timeout = {limit + 1000}; "
+        "SET LOCAL DateStyle = ISO; SET LOCAL IntervalStyle = iso_8601; "
+        "SET LOCAL extra_float_digits = 3; SET LOCAL standard_conforming_strings = on"
+    )
+    attempt.sent = True
+    if attempt.is_read:
+        # A cursor takes nothing but a query, and computes no more rows than are fetched.
+        declare = f"DECLARE answer NO SCROLL CURSOR FOR {plan.numbered}"
+        await session.statement(declare, values, attempt.add_row)
+        await session.statement(f"FETCH {plan.spec.max_rows + 1} FROM answer", (), attempt.add_row)
+        await session.command("ROLLBACK")
+        return attempt.done(0)
+    changed = await session.statement(plan.numbered, values, attempt.add_row)
+    if not session.in_transaction:
+        raise refusal(Reason.UPSTREAM_ERROR, "a card cannot end its transaction")
+    attempt.begin_commit()
+    await session.command("COMMIT")
+    return attempt.done(changed)
+
+
+def _failure(error: ServerError, attempt: SqlAttempt) -> Failed:
+    reason = _REASONS.get(error.state) or _REASONS.get(error.state[:2])
+    if attempt.committing and reason in (None, Reason.TIMEOUT):
+        return Failed(attempt.broken(str(error)))
+    advice = "; a read card takes one SELECT" * (attempt.is_read and error.state in _NOT_A_QUERY)
+    return refusal(reason or Reason.UPSTREAM_ERROR, f"{error}{advice}")
