@@ -104,6 +104,12 @@ class AsyncClient(Management):
             url, api_key, session=session, workspace=workspace, tls=tls, blocking=self._blocking
         )
 
+    @classmethod
+    def over(cls, connection: Connection) -> Self:
+        client = cls.__new__(cls)
+        client.connection = connection
+        return client
+
     async def __aenter__(self) -> Self:
         return self
 

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import AsyncGenerator, Coroutine, Iterator, Mapping
+from copy import copy
 from dataclasses import replace
 from typing import Any, Self, TypeVar
 
@@ -118,6 +119,13 @@ class Connection:
         if self.tls:
             self.tls.credentials()  # a bad file is reported here, not by the first call
 
+    def presenting(self, authorization: str, session: str = "", workspace: str = "") -> Self:
+        """The same channels, under another's login. Only the original is closed."""
+        other = copy(self)
+        presented = {"authorization": authorization, SESSION: session, WORKSPACE: workspace}
+        other._metadata = _sendable(presented)
+        return other
+
     async def __aenter__(self) -> Self:
         return self
 
@@ -126,9 +134,8 @@ class Connection:
 
     async def close(self) -> None:
         self._supersede_channels()
-        channels, self._superseded = self._superseded, []
-        for channel in channels:
-            closing = channel.close()
+        while self._superseded:
+            closing = self._superseded.pop().close()
             if not self._blocking:
                 await closing
 
@@ -311,7 +318,8 @@ class Connection:
 
     def _supersede_channels(self) -> None:
         self._superseded += self._channels.values()  # left open for the calls under way
-        self._channels, self._callables = {}, {}
+        self._channels.clear()
+        self._callables.clear()
 
 
 def current_traceparent() -> str:

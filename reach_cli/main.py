@@ -27,6 +27,8 @@ GROUPS = {
     "ledger": ("calls", "approve", "deny", "resolve"),
     "audit": ("audit", "trace"),
     "tools": ("tools",),
+    "mcp": ("mcp",),
+    "console": ("console",),
     "quality": ("eval", "calibrate", "lint"),
     "health": ("health", "probe"),
     "alerts": ("alerts",),

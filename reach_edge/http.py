@@ -11,9 +11,10 @@ from agent_reach.durations import parse_duration
 from agent_reach.errors import ReachError, Reason
 from agent_reach.results import Failure, Outcome, Result
 from reach_core.access.gate import Gate
-from reach_core.ports import MAX_ARGUMENT_BYTES, Calls, Invocation
+from reach_core.ports import MAX_ARGUMENT_BYTES, Invocation
 from reach_core.serving.handlers import presentable
 from reach_core.telemetry.metrics import CONTENT_TYPE, Metrics
+from reach_edge.doors import Doors
 
 _CALL, _CALLS = "/v1/call/", "/v1/calls/"
 _LOGIN = (b"authorization", SESSION.encode(), WORKSPACE.encode())
@@ -60,12 +61,12 @@ def status_of(result: Result) -> int:
 
 
 class HttpEdge:
-    """Without `calls`, it serves only the metrics."""
+    """Without `doors`, it serves only the metrics."""
 
-    def __init__(self, gate: Gate, metrics: Metrics, calls: Calls | None = None) -> None:
+    def __init__(self, gate: Gate, metrics: Metrics, doors: Doors | None = None) -> None:
         self._metrics = metrics
         self._gate = gate
-        self._calls = calls
+        self._doors = doors
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -78,14 +79,14 @@ class HttpEdge:
                 body = await self._metrics.scrape(caller)
                 await _respond(send, 200, [(b"content-type", CONTENT_TYPE)], body)
                 return
-            if self._calls is None:
+            if self._doors is None:
                 raise ReachError(Reason.NOT_FOUND, "This port serves only GET /metrics.")
             if method == "POST" and path.startswith(_CALL):
                 call = _invocation(scope, headers, await _read_body(receive))
-                result = await self._calls.invoke(caller, call)
+                result = await self._doors.calls.invoke(caller, call)
             elif method == "GET" and path.startswith(_CALLS):
                 wait = _invocation(scope, {}, b"").wait
-                result = await self._calls.result_of(caller, path[len(_CALLS) :], wait)
+                result = await self._doors.calls.result_of(caller, path[len(_CALLS) :], wait)
             else:
                 raise ReachError(Reason.NOT_FOUND, "Call a capability with POST /v1/call/NAME.")
         except Exception as error:

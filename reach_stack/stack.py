@@ -116,6 +116,7 @@ class Stack:
             await self._serve_http(self._cleanup.enter_context(metrics))
             self.metrics_port = metrics.getsockname()[1]
             log.info("serving metrics", port=self.metrics_port)
+        self._connection = connection
         self._events = EventSink(connection)
         self._spawn(self._events.run())
         if "router" in services:
@@ -263,11 +264,19 @@ class Stack:
         await self._serve_http(listener, executor)
 
     async def _serve_http(self, listener: socket.socket, calls: Calls | None = None) -> None:
+        from starlette.types import ASGIApp
+
+        from reach_edge.doors import Doors
+        from reach_edge.front import Front
         from reach_edge.http import HttpEdge
         from reach_edge.server import serving
 
         tls = self._tls.http_context() if self._tls else None
-        edge = HttpEdge(self.gate, self._metrics, calls)
+        edge: ASGIApp = HttpEdge(self.gate, self._metrics)
+        if calls:
+            loopback_only = is_loopback(self.settings.host)
+            doors = Doors(self.gate, calls, self.http, loopback_only, self._connection)
+            edge = Front(doors, HttpEdge(self.gate, self._metrics, doors))
         await self._cleanup.enter_async_context(serving(edge, listener, tls))
 
     def _add(

@@ -1,0 +1,24 @@
+"""What every door has to work with."""
+
+from dataclasses import dataclass
+
+from agent_reach.client import AsyncClient
+from agent_reach.connection import Connection
+from reach_core.access.gate import Gate
+from reach_core.ports import Calls
+
+
+@dataclass(frozen=True, slots=True)
+class Doors:
+    gate: Gate
+    # The executor, in this process.
+    calls: Calls
+    # This port as others reach it, such as https://reach.example.com:7471.
+    url: str
+    # Whether it listens on loopback alone.
+    loopback_only: bool
+    _connection: Connection
+
+    def client(self, authorization: str, session: str = "", workspace: str = "") -> AsyncClient:
+        """Any service, with the rights of whoever presented these. It needs no closing."""
+        return AsyncClient.over(self._connection.presenting(authorization, session, workspace))
