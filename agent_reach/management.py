@@ -21,7 +21,10 @@ def document_of(stored: pb.StoredResource) -> dict[str, Any]:
     """A resource as a file would hold it."""
     body = to_plain(stored.resource, only_set=True)
     return (
-        {"kind": "Capability", **body["capability"]}
+        {
+            "kind": "Workflow" if stored.resource.capability.steps else "Capability",
+            **body["capability"],
+        }
         if "capability" in body
         else body.get("json", {})
     )

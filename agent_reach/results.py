@@ -173,6 +173,8 @@ class CallRecord(msgspec.Struct):
     created_at: str
     expires_at: str | None
     decided_by: str
+    parent: str
+    step: str
     result: Result
 
     @classmethod

@@ -63,7 +63,7 @@ class Call:
         # The idempotency key, hashed with its scope so that no two callers' keys can meet.
         self.key = ""
         self.cost = 0.0
-        # How many calls this one is nested in, as a prerequisite.
+        # How many calls this one is nested in, as a step or a prerequisite.
         self.depth = 0
         # Set if the caller streams.
         self.emit: Callable[[Any], Awaitable[None]] | None = None

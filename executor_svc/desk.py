@@ -1,5 +1,6 @@
 """Where agents follow their calls, and people approve and resolve them."""
 
+import math
 import re
 from functools import partial
 from time import monotonic
@@ -12,7 +13,8 @@ from agent_reach.v1 import call_pb2
 from agent_reach.v1 import executor_pb2 as pb
 from executor_svc.db.tables import calls
 from executor_svc.ledger import queries, rules
-from executor_svc.ledger.entry import APPROVAL, Entry, State
+from executor_svc.ledger.book import Needs
+from executor_svc.ledger.entry import APPROVAL, OPERATOR, Entry, State
 from executor_svc.ledger.ledger import Ledger
 from executor_svc.resumer import Resumer
 from reach_core.access.caller import Caller
@@ -69,6 +71,7 @@ class Desk:
             "waiting_for": request.waiting_for,
             "capability": request.capability,
             "env": request.env,
+            "parent": request.parent,
         }
         if not "".join([*asked.values(), request.page_token]).isprintable():
             raise ReachError(Reason.INVALID_REQUEST, "A filter cannot hold control characters.")
@@ -124,8 +127,9 @@ class Desk:
         give_up = monotonic() + _WAIT_FOR_RUN
         while True:
             entry = await self.entry(caller, entry.id)
-            running = (
-                entry.state in (State.WAITING, State.CLAIMED) and entry.waiting_for != APPROVAL
+            running = entry.state in (State.WAITING, State.CLAIMED) and entry.waiting_for not in (
+                APPROVAL,
+                OPERATOR,
             )
             if not running or monotonic() >= give_up:
                 return pb.ApproveResponse(call=_record(caller, entry))
@@ -139,8 +143,10 @@ class Desk:
             )
         entry = await self.entry(caller, request.call_id)
         applied, note = request.outcome == call_pb2.OUTCOME_OK, request.note[:_MAX_NOTE_CHARACTERS]
-        entry = await self._ledger.on(entry.id, rules.resolve, caller.principal, applied, note)
+        step = partial(rules.resolve, entry.id, caller.principal, applied, note)
+        entry = await self._ledger.run(Needs.of_run(entry.id), step)
         self._resumer.outdate_reads(entry)
+        self._resumer.nudge()
         return pb.ResolveResponse(call=_record(caller, entry))
 
 
@@ -167,9 +173,11 @@ def _record(caller: Caller, entry: Entry) -> call_pb2.CallRecord:
         arguments=jsontext.encode(request.arguments if exact else request.shown).decode(),
         intent=request.intent,
         decided_by=entry.decided_by,
+        parent=entry.parent or "",
+        step=entry.step,
     )
     record.created_at.FromMilliseconds(round(entry.created * 1000))
-    if entry.state == State.WAITING:
+    if entry.state == State.WAITING and math.isfinite(entry.until):
         record.expires_at.FromMilliseconds(round(entry.until * 1000))
     _result(caller, entry).fill(record.result)
     return record

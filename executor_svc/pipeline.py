@@ -7,7 +7,7 @@ A refused call still has its key looked up, so a repeat is replayed whatever cha
 """
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from copy import copy
 from functools import partial
 from time import monotonic, time
@@ -62,6 +62,8 @@ class Pipeline:
         events: EventLog,
     ) -> None:
         self.cache = ReadCache()
+        # Set by the service. It takes over a claimed run of a workflow, with the claim's token.
+        self.begin_run: Callable[[Call, str], Awaitable[Result]]
         self.verifier = Verifier(mirror, courier, events)
         self.meter = CallMeter(courier, ledger, events)
         self._mirror = mirror
@@ -128,7 +130,9 @@ class Pipeline:
         if invocation.idempotency_key:
             call.key = call.scoped("key", invocation.idempotency_key)
         facts = Facts(self._mirror.silence(), time())
-        decision = decide(catalog, caller, Request(invocation.name, scope.env, given), facts)
+        decision = decide(
+            catalog, caller, Request(invocation.name, scope.env, given, call.depth), facts
+        )
         card = call.card = decision.card
         call.version, call.arguments = card.spec.version, decision.arguments
         call.warnings = list(decision.notes)
@@ -144,7 +148,8 @@ class Pipeline:
         return asyncio.shield(task)
 
     async def finish(self) -> None:
-        await asyncio.gather(*self._owned, return_exceptions=True)
+        while self._owned:  # a run hands out further steps meanwhile
+            await asyncio.wait(self._owned)
 
     async def _refuse(self, call: Call, given: Arguments | None, refusal: ReachError) -> Result:
         if call.key and given is not None and not (call.card and call.card.is_read):
@@ -202,6 +207,10 @@ class Pipeline:
     ) -> Result:
         card = decision.card
         result = await self._send(call, decision)
+        if result.outcome is Outcome.PENDING:
+            call.cost = card.spec.cost
+            self._audited(call, result)
+            return await self.begin_run(call, owner)
         if card.invalidates and result.outcome is not Outcome.FAILED:
             self.cache.invalidate(decision.scope, card.invalidates)
         in_doubt = result.outcome is Outcome.UNKNOWN
@@ -242,6 +251,8 @@ class Pipeline:
                     await charge(self._counters, call, limits)
             except ReachError as refusal:
                 return call.refused(refusal)
+            if spec.steps:
+                return call.result(Outcome.PENDING)
             try:
                 result = await self._courier.deliver(call, decision)
             except Exception as error:
@@ -267,7 +278,7 @@ class Pipeline:
 
 def needs_ledger(call: Call, decision: Decision) -> bool:
     """A read gets a row only if it may have to wait, or a policy counts it."""
-    if not decision.card.is_read or call.invocation.defer:
+    if not decision.card.is_read or call.invocation.defer or decision.card.flow:
         return True
     return decision.judgement is not None and not decision.judgement.is_plain
 

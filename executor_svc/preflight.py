@@ -92,7 +92,8 @@ class Preflight:
                 raise ReachError(Reason.END_USER_REQUIRED, message)
             else:
                 return
-        raise obstacles[0]
+        if obstacles:
+            raise obstacles[0]
 
 
 def _dry_claim(wanted: rules.Claim, now: float, connection: Connection) -> rules.Verdict:

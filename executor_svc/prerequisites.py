@@ -11,7 +11,7 @@ from reach_core.access.decision import Decision
 from reach_core.expressions import EvaluationError
 from reach_core.ports import Invocation
 
-MAX_DEPTH = 4
+MAX_DEPTH = 8
 
 
 async def check_prerequisites(

@@ -14,11 +14,12 @@ from agent_reach.waiting import within
 from executor_svc.call import Call
 from executor_svc.db.database import StoreUnavailable
 from executor_svc.ledger import queries, rules
-from executor_svc.ledger.entry import Entry, Request, State
+from executor_svc.ledger.entry import OF_A_RUN, Entry, Request, State
 from executor_svc.ledger.ledger import Ledger
 from executor_svc.ledger.owners import Owner
 from executor_svc.pipeline import Pipeline
 from executor_svc.verification import confirmed_by
+from executor_svc.workflows.runner import Runner
 from reach_core.access.caller import Caller
 from reach_core.access.identity import caller_of
 from reach_core.access.rpcs import require
@@ -41,6 +42,7 @@ class Resumer:
         self._pipeline = pipeline
         self._nudged = asyncio.Event()
         self._working: set[str] = set()
+        self.runner = Runner(ledger, pipeline, self._send)
 
     def nudge(self) -> None:
         self._nudged.set()
@@ -81,15 +83,17 @@ class Resumer:
     async def _start_due(self) -> None:
         now = await self._database.now()
         for call_id in await self._database.read(partial(queries.due, now, 2 * _AT_ONCE)):
-            if call_id not in self._working and len(self._working) < _AT_ONCE:
+            if call_id not in self._working | self.runner.driving and len(self._working) < _AT_ONCE:
                 self._working.add(call_id)
                 self._pipeline.owning(self._work(call_id))
 
     async def _work(self, call_id: str) -> None:
         try:
             if entry := await self._ledger.on(call_id, rules.wake):
-                resume = self._send if entry.state == State.WAITING else self._verify
-                await resume(entry, entry.read_request())
+                if entry.waiting_for in OF_A_RUN:
+                    await self.runner.drive(call_id)
+                else:
+                    await (self._send if entry.state == State.WAITING else self._verify)(entry)
                 self.nudge()
         except StoreUnavailable:
             pass  # it is still due
@@ -98,11 +102,13 @@ class Resumer:
         finally:
             self._working.discard(call_id)
 
-    async def _send(self, entry: Entry, request: Request) -> None:
+    async def _send(self, entry: Entry) -> None:
+        request = entry.read_request()
         invocation = Invocation(
             request.name,
             request.given,
             entry.env,
+            timeout=request.timeout,
             intent=request.intent,
             traceparent=f"00-{request.trace_id}-{'1' * 16}-00",
             expected_version=request.expected_version,
@@ -111,6 +117,7 @@ class Resumer:
         nobody = Caller.of(entry.workspace, Principal(name="nobody"))
         call = Call(replace(nobody, principal=entry.principal, end_user=entry.end_user), invocation)
         call.id, call.key, call.env = entry.id, entry.key or "", entry.env
+        call.depth = request.depth
         try:
             call.caller = self._caller(request)
             require(call.caller, "Invoke")
@@ -119,7 +126,8 @@ class Resumer:
         else:
             await self._pipeline.resume(call)
 
-    async def _verify(self, entry: Entry, request: Request) -> None:
+    async def _verify(self, entry: Entry) -> None:
+        request = entry.read_request()
         found = self._mirror.catalog.scope(entry.workspace, entry.env).find(request.name)
         if not (found and found.card and request.arguments is not None):
             return

@@ -62,6 +62,7 @@ class ExecutorService:
             mirror, self._courier, self._ledger, self._owner, self._counters, self._log
         )
         self._resumer = Resumer(mirror, self._ledger, self._owner, self.pipeline)
+        self.pipeline.begin_run = self._resumer.runner.begin
         self._preflight = Preflight(
             mirror, self.pipeline, self.database, self._counters, self._courier.lanes
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from agent_reach.errors import ReachError, Reason, Violation
 from agent_reach.resources import Credential, Issuer, Principal, Role
@@ -25,6 +26,7 @@ from registry_svc import versions
 from registry_svc.differences import differences
 from registry_svc.drafts import Draft, at_position, read_drafts
 from registry_svc.view import View
+from registry_svc.workflows import workflow_faults
 
 MANAGERS = {
     Kind.CAPABILITY: OPERATORS,
@@ -118,6 +120,18 @@ def plan_apply(view: View, catalog: Catalog, caller: Caller, drafts: Sequence[Dr
         for draft in drafts
         if isinstance(draft.resource, Credential)
     }
+    new_cards = {
+        (d.key.env, name): d.card
+        for d in drafts
+        if d.card
+        for name in (d.card.name, d.card.reference)
+    }
+
+    def find(env: str, name: str) -> Card | None:
+        entry = catalog.scope(caller.workspace, env).find(name)
+        known = entry.card if entry else None
+        return new_cards.get((env, known.reference if known else name), known)
+
     for position, draft in enumerate(drafts):
         key = draft.key
         require_manager(caller, key)
@@ -127,6 +141,7 @@ def plan_apply(view: View, catalog: Catalog, caller: Caller, drafts: Sequence[Dr
             faults += at_position(position, _faults(catalog, caller, draft))
         if draft.card:
             require_privilege(caller, draft.card, before)
+            faults += at_position(position, workflow_faults(draft.card, partial(find, key.env)))
             faults += at_position(position, versions.breakage(before, draft.card))
             plan.writes |= versions.keeping_default(view, catalog, key)
         change = plan.write(key, before, switch or Stored(draft.spec))

@@ -200,6 +200,8 @@ def _lasting_cards(view: View, catalog: Catalog, drafts: Sequence[Draft]) -> Wri
             faults = [
                 Violation("/name", "an operator applied a card of this name; delete that first")
             ]
+        elif card.flow:
+            faults = [Violation("/steps", "a workflow is applied by an operator, not registered")]
         elif card.spec.successor or not card.spec.enabled:
             faults = [Violation("/enabled", "only an operator sets `enabled` and `successor`")]
         else:

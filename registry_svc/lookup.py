@@ -19,7 +19,7 @@ _WORKSPACE_WIDE = {Kind.PRINCIPAL, Kind.API_KEY, Kind.WORKSPACE, Kind.ISSUER, Ki
 
 
 def managed_kind(caller: Caller, name: str) -> Kind:
-    kinds = {kind.lower(): kind for kind in MANAGERS}
+    kinds = {kind.lower(): kind for kind in MANAGERS} | {"workflow": Kind.CAPABILITY}
     if (kind := kinds.get((name or Kind.CAPABILITY).lower())) is None:
         raise ReachError(
             Reason.INVALID_REQUEST,

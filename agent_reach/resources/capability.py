@@ -25,6 +25,7 @@ from agent_reach.resources.transports.nats import Nats
 from agent_reach.resources.transports.prompt import Prompt
 from agent_reach.resources.transports.sheet import Sheet
 from agent_reach.resources.transports.sql import Sql
+from agent_reach.resources.workflow import Step
 from agent_reach.v1 import capability_pb2
 
 Version = Annotated[
@@ -152,7 +153,8 @@ class Capability(Resource):
     effect: Effect
     input_schema: dict[str, Any] | None = None
     output_schema: dict[str, Any] | None = None
-    entrypoints: Annotated[list[Entrypoint], Field(min_length=1, max_length=16)]
+    entrypoints: Annotated[list[Entrypoint], Field(max_length=16)] = []
+    steps: Annotated[list[Step], Field(max_length=50)] = []
     freshness: Freshness | None = None
     result: ResultShape | None = None
     probe: BusinessProbe | None = None
@@ -188,6 +190,15 @@ class Capability(Resource):
         plain_http = all(each.http and not each.http.template for each in self.entrypoints)
         if self.probe and self.probe.dry_run and not plain_http:
             raise ValueError("only `http` without a template is sure to send a `dry_run` as it is")
+        if bool(self.entrypoints) == bool(self.steps):
+            raise ValueError("a card needs `entrypoints`, and a Workflow `steps` in their place")
+        for field in (
+            ("probe", "cache", "verify", "freshness", "refusal", "lock", "retry", "invalidates")
+            if self.steps
+            else ()
+        ):
+            if getattr(self, field):
+                raise ValueError(f"`{field}` belongs on the cards of a workflow's steps")
         ids = self.entrypoint_ids
         if repeated := {each for each in ids if ids.count(each) > 1}:
             raise ValueError(f"two entrypoints have the id {min(repeated)!r}")
@@ -206,6 +217,9 @@ class Capability(Resource):
         if self.burst and self.burst < self.cost:
             raise ValueError("`burst` is less than `cost`, so no call would ever be admitted")
         return self
+
+    def document(self) -> dict[str, Any]:
+        return super().document() | ({"kind": "Workflow"} if self.steps else {})
 
     def to_proto(self) -> capability_pb2.Capability:
         return from_plain(capability_pb2.Capability(), Model.document(self))

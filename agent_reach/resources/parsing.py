@@ -32,7 +32,7 @@ KINDS: dict[str, type[Resource]] = {
         Workspace,
         Issuer,
     )
-}
+} | {"Workflow": Capability}
 
 
 def invalid(violations: Sequence[Violation]) -> ReachError:

@@ -179,7 +179,9 @@ class Result(_message.Message):
     etag: _builtins.str
     """The provider's ETag, to pass as a later call's `expected_version`."""
     waiting_for: _builtins.str
-    """For PENDING: approval, capacity, or answer while the call is under way."""
+    """For PENDING: approval, capacity, or answer while the call is under way. For a run of a
+    workflow also children, or operator when a person must resolve something.
+    """
     @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -235,6 +237,8 @@ class CallRecord(_message.Message):
     EXPIRES_AT_FIELD_NUMBER: _builtins.int
     DECIDED_BY_FIELD_NUMBER: _builtins.int
     RESULT_FIELD_NUMBER: _builtins.int
+    PARENT_FIELD_NUMBER: _builtins.int
+    STEP_FIELD_NUMBER: _builtins.int
     call_id: _builtins.str
     state: _builtins.str
     """WAITING, CLAIMED, OK, FAILED or UNKNOWN."""
@@ -247,6 +251,9 @@ class CallRecord(_message.Message):
     intent: _builtins.str
     decided_by: _builtins.str
     """Who approved, denied or resolved it."""
+    parent: _builtins.str
+    """For a step of a workflow: its run, and its id, followed by `:undo` for a compensation."""
+    step: _builtins.str
     @_builtins.property
     def created_at(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -270,10 +277,12 @@ class CallRecord(_message.Message):
         expires_at: _timestamp_pb2.Timestamp | None = ...,
         decided_by: _builtins.str = ...,
         result: Global___Result | None = ...,
+        parent: _builtins.str = ...,
+        step: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["created_at", b"created_at", "expires_at", b"expires_at", "result", b"result"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "call_id", b"call_id", "capability", b"capability", "created_at", b"created_at", "decided_by", b"decided_by", "end_user", b"end_user", "env", b"env", "expires_at", b"expires_at", "intent", b"intent", "principal", b"principal", "result", b"result", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "call_id", b"call_id", "capability", b"capability", "created_at", b"created_at", "decided_by", b"decided_by", "end_user", b"end_user", "env", b"env", "expires_at", b"expires_at", "intent", b"intent", "parent", b"parent", "principal", b"principal", "result", b"result", "state", b"state", "step", b"step"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

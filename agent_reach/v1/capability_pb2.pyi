@@ -128,6 +128,7 @@ class Capability(_message.Message):
     INPUT_SCHEMA_FIELD_NUMBER: _builtins.int
     OUTPUT_SCHEMA_FIELD_NUMBER: _builtins.int
     ENTRYPOINTS_FIELD_NUMBER: _builtins.int
+    STEPS_FIELD_NUMBER: _builtins.int
     FRESHNESS_FIELD_NUMBER: _builtins.int
     RESULT_FIELD_NUMBER: _builtins.int
     PROBE_FIELD_NUMBER: _builtins.int
@@ -209,7 +210,11 @@ class Capability(_message.Message):
 
     @_builtins.property
     def entrypoints(self) -> _containers.RepeatedCompositeFieldContainer[Global___Entrypoint]:
-        """At least one. Tried in order."""
+        """At least one, unless there are `steps`. Tried in order."""
+
+    @_builtins.property
+    def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___Step]:
+        """These make it a workflow; at most 50."""
 
     @_builtins.property
     def freshness(self) -> Global___Freshness: ...
@@ -269,6 +274,7 @@ class Capability(_message.Message):
         input_schema: _builtins.str = ...,
         output_schema: _builtins.str = ...,
         entrypoints: _abc.Iterable[Global___Entrypoint] | None = ...,
+        steps: _abc.Iterable[Global___Step] | None = ...,
         freshness: Global___Freshness | None = ...,
         result: Global___ResultShape | None = ...,
         probe: Global___BusinessProbe | None = ...,
@@ -290,7 +296,7 @@ class Capability(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_burst", b"_burst", "_cost", b"_cost", "_enabled", b"_enabled", "burst", b"burst", "cache", b"cache", "cost", b"cost", "deadline", b"deadline", "enabled", b"enabled", "freshness", b"freshness", "latency_sla", b"latency_sla", "probe", b"probe", "refusal", b"refusal", "result", b"result", "retry", b"retry", "verify", b"verify"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_burst", b"_burst", "_cost", b"_cost", "_enabled", b"_enabled", "alternatives", b"alternatives", "burst", b"burst", "cache", b"cache", "cost", b"cost", "deadline", b"deadline", "description", b"description", "display_name", b"display_name", "effect", b"effect", "enabled", b"enabled", "entrypoints", b"entrypoints", "env", b"env", "examples", b"examples", "fallback_message", b"fallback_message", "freshness", b"freshness", "input_schema", b"input_schema", "invalidates", b"invalidates", "latency_sla", b"latency_sla", "lock", b"lock", "name", b"name", "normalize", b"normalize", "not_for", b"not_for", "output_schema", b"output_schema", "owner", b"owner", "probe", b"probe", "rate_limit", b"rate_limit", "refusal", b"refusal", "require_end_user", b"require_end_user", "require_key", b"require_key", "requires", b"requires", "result", b"result", "retry", b"retry", "scopes", b"scopes", "sensitive", b"sensitive", "successor", b"successor", "verify", b"verify", "version", b"version", "visible_to", b"visible_to"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_burst", b"_burst", "_cost", b"_cost", "_enabled", b"_enabled", "alternatives", b"alternatives", "burst", b"burst", "cache", b"cache", "cost", b"cost", "deadline", b"deadline", "description", b"description", "display_name", b"display_name", "effect", b"effect", "enabled", b"enabled", "entrypoints", b"entrypoints", "env", b"env", "examples", b"examples", "fallback_message", b"fallback_message", "freshness", b"freshness", "input_schema", b"input_schema", "invalidates", b"invalidates", "latency_sla", b"latency_sla", "lock", b"lock", "name", b"name", "normalize", b"normalize", "not_for", b"not_for", "output_schema", b"output_schema", "owner", b"owner", "probe", b"probe", "rate_limit", b"rate_limit", "refusal", b"refusal", "require_end_user", b"require_end_user", "require_key", b"require_key", "requires", b"requires", "result", b"result", "retry", b"retry", "scopes", b"scopes", "sensitive", b"sensitive", "steps", b"steps", "successor", b"successor", "verify", b"verify", "version", b"version", "visible_to", b"visible_to"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__burst: _TypeAlias = _typing.Literal["burst"]  # noqa: Y015
     _WhichOneofArgType__burst: _TypeAlias = _typing.Literal["_burst", b"_burst"]  # noqa: Y015
@@ -336,6 +342,90 @@ class Verify(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Verify: _TypeAlias = Verify  # noqa: Y015
+
+@_typing.final
+class Step(_message.Message):
+    """One call of a workflow. Its expressions see `args`, the run's arguments, and for each step that
+    ends before it `steps.ID`, the data, and `sources.ID`, with as_of, entrypoint and used_fallback.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    CALL_FIELD_NUMBER: _builtins.int
+    ARGS_FIELD_NUMBER: _builtins.int
+    AFTER_FIELD_NUMBER: _builtins.int
+    PARALLEL_FIELD_NUMBER: _builtins.int
+    WHEN_FIELD_NUMBER: _builtins.int
+    COMPENSATE_FIELD_NUMBER: _builtins.int
+    KEEP_FIELD_NUMBER: _builtins.int
+    OPTIONAL_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """Required. Letters, digits and `_`."""
+    call: _builtins.str
+    """Required. A capability's name, or `name@major`."""
+    args: _builtins.str
+    """JMESPath. Default: the run's arguments."""
+    parallel: _builtins.bool
+    """It runs beside the step before it."""
+    when: _builtins.str
+    """CEL. If false, the step is skipped and its data is null."""
+    keep: _builtins.bool
+    """A write that need not be undone when a later step fails."""
+    optional: _builtins.bool
+    """Its failure is only a warning."""
+    @_builtins.property
+    def after(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The steps that it waits for. Default: the one before, and any that run beside that one."""
+
+    @_builtins.property
+    def compensate(self) -> Global___Compensation: ...
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        call: _builtins.str = ...,
+        args: _builtins.str = ...,
+        after: _abc.Iterable[_builtins.str] | None = ...,
+        parallel: _builtins.bool = ...,
+        when: _builtins.str = ...,
+        compensate: Global___Compensation | None = ...,
+        keep: _builtins.bool = ...,
+        optional: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["compensate", b"compensate"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "args", b"args", "call", b"call", "compensate", b"compensate", "id", b"id", "keep", b"keep", "optional", b"optional", "parallel", b"parallel", "when", b"when"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Step: _TypeAlias = Step  # noqa: Y015
+
+@_typing.final
+class Compensation(_message.Message):
+    """The call that undoes a step."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CALL_FIELD_NUMBER: _builtins.int
+    ARGS_FIELD_NUMBER: _builtins.int
+    call: _builtins.str
+    """Required."""
+    args: _builtins.str
+    """JMESPath, which also sees the step's own data. Default: the step's arguments."""
+    def __init__(
+        self,
+        *,
+        call: _builtins.str = ...,
+        args: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["args", b"args", "call", b"call"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Compensation: _TypeAlias = Compensation  # noqa: Y015
 
 @_typing.final
 class Prerequisite(_message.Message):

@@ -31,7 +31,7 @@ from agent_reach.v1 import traffic_pb2 as agent__reach_dot_v1_dot_traffic__pb2
 from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x61gent_reach/v1/executor.proto\x12\x0e\x61gent_reach.v1\x1a\x1a\x61gent_reach/v1/alert.proto\x1a\x19\x61gent_reach/v1/call.proto\x1a\x1a\x61gent_reach/v1/event.proto\x1a\x1b\x61gent_reach/v1/health.proto\x1a\x1b\x61gent_reach/v1/report.proto\x1a\x1c\x61gent_reach/v1/traffic.proto\x1a\x1egoogle/protobuf/duration.proto\"3\n\rInvokeRequest\x12\"\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x14.agent_reach.v1.Call\"8\n\x0eInvokeResponse\x12&\n\x06result\x18\x01 \x01(\x0b\x32\x16.agent_reach.v1.Result\"e\n\x12InvokeBatchRequest\x12#\n\x05\x63\x61lls\x18\x01 \x03(\x0b\x32\x14.agent_reach.v1.Call\x12*\n\x07timeout\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\">\n\x13InvokeBatchResponse\x12\'\n\x07results\x18\x01 \x03(\x0b\x32\x16.agent_reach.v1.Result\"y\n\x13InvokeStreamRequest\x12\"\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x14.agent_reach.v1.Call\x12)\n\x06window\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x13\n\x0btraceparent\x18\x03 \x01(\t\"M\n\x14InvokeStreamResponse\x12\r\n\x05items\x18\x01 \x03(\t\x12&\n\x06result\x18\x02 \x01(\x0b\x32\x16.agent_reach.v1.Result\"6\n\x10PreflightRequest\x12\"\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x14.agent_reach.v1.Call\"\x9a\x01\n\x11PreflightResponse\x12\x0f\n\x07\x61llowed\x18\x01 \x01(\x08\x12\x16\n\x0eneeds_approval\x18\x02 \x01(\x08\x12\x0f\n\x07replays\x18\x03 \x01(\t\x12&\n\x05\x65rror\x18\x04 \x01(\x0b\x32\x17.agent_reach.v1.Failure\x12\x11\n\targuments\x18\x05 \x01(\t\x12\x10\n\x08warnings\x18\x06 \x03(\t\"J\n\x0eGetCallRequest\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12\'\n\x04wait\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\";\n\x0fGetCallResponse\x12(\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x1a.agent_reach.v1.CallRecord\"~\n\x10ListCallsRequest\x12\r\n\x05state\x18\x01 \x01(\t\x12\x13\n\x0bwaiting_for\x18\x02 \x01(\t\x12\x12\n\ncapability\x18\x03 \x01(\t\x12\x0b\n\x03\x65nv\x18\x04 \x01(\t\x12\x11\n\tpage_size\x18\x05 \x01(\x05\x12\x12\n\npage_token\x18\x06 \x01(\t\"W\n\x11ListCallsResponse\x12)\n\x05\x63\x61lls\x18\x01 \x03(\x0b\x32\x1a.agent_reach.v1.CallRecord\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"@\n\x0e\x41pproveRequest\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12\x0f\n\x07\x61pprove\x18\x02 \x01(\x08\x12\x0c\n\x04note\x18\x03 \x01(\t\";\n\x0f\x41pproveResponse\x12(\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x1a.agent_reach.v1.CallRecord\"Y\n\x0eResolveRequest\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12(\n\x07outcome\x18\x02 \x01(\x0e\x32\x17.agent_reach.v1.Outcome\x12\x0c\n\x04note\x18\x03 \x01(\t\";\n\x0fResolveResponse\x12(\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x1a.agent_reach.v1.CallRecord\"g\n\x11ListEventsRequest\x12+\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x1b.agent_reach.v1.EventFilter\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"T\n\x12ListEventsResponse\x12%\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x15.agent_reach.v1.Event\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\">\n\x0fGetStatsRequest\x12+\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x1b.agent_reach.v1.EventFilter\"[\n\x10GetStatsResponse\x12*\n\x06groups\x18\x01 \x03(\x0b\x32\x1a.agent_reach.v1.EventGroup\x12\r\n\x05\x63ount\x18\x02 \x01(\x03\x12\x0c\n\x04\x63ost\x18\x03 \x01(\x01\"\x8f\x01\n\x13\x41ppendEventsRequest\x12\x37\n\x05items\x18\x01 \x03(\x0b\x32(.agent_reach.v1.AppendEventsRequest.Item\x1a?\n\x04Item\x12\x11\n\tworkspace\x18\x01 \x01(\t\x12$\n\x05\x65vent\x18\x02 \x01(\x0b\x32\x15.agent_reach.v1.Event\"\x16\n\x14\x41ppendEventsResponse\"K\n\x0cProbeRequest\x12)\n\x06target\x18\x01 \x01(\x0b\x32\x19.agent_reach.v1.TargetRef\x12\x10\n\x08\x62usiness\x18\x02 \x01(\x08\"E\n\rProbeResponse\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x13\n\x0b\x64uration_ms\x18\x03 \x01(\x01\"@\n\x14\x41waitRevisionRequest\x12\x10\n\x08revision\x18\x01 \x01(\x03\x12\x16\n\x0e\x64rain_instance\x18\x02 \x01(\t\")\n\x15\x41waitRevisionResponse\x12\x10\n\x08revision\x18\x01 \x01(\x03\x32\x82\x0b\n\x0f\x45xecutorService\x12G\n\x06Invoke\x12\x1d.agent_reach.v1.InvokeRequest\x1a\x1e.agent_reach.v1.InvokeResponse\x12V\n\x0bInvokeBatch\x12\".agent_reach.v1.InvokeBatchRequest\x1a#.agent_reach.v1.InvokeBatchResponse\x12[\n\x0cInvokeStream\x12#.agent_reach.v1.InvokeStreamRequest\x1a$.agent_reach.v1.InvokeStreamResponse0\x01\x12P\n\tPreflight\x12 .agent_reach.v1.PreflightRequest\x1a!.agent_reach.v1.PreflightResponse\x12J\n\x07GetCall\x12\x1e.agent_reach.v1.GetCallRequest\x1a\x1f.agent_reach.v1.GetCallResponse\x12P\n\tListCalls\x12 .agent_reach.v1.ListCallsRequest\x1a!.agent_reach.v1.ListCallsResponse\x12J\n\x07\x41pprove\x12\x1e.agent_reach.v1.ApproveRequest\x1a\x1f.agent_reach.v1.ApproveResponse\x12J\n\x07Resolve\x12\x1e.agent_reach.v1.ResolveRequest\x1a\x1f.agent_reach.v1.ResolveResponse\x12S\n\nListEvents\x12!.agent_reach.v1.ListEventsRequest\x1a\".agent_reach.v1.ListEventsResponse\x12M\n\x08GetStats\x12\x1f.agent_reach.v1.GetStatsRequest\x1a .agent_reach.v1.GetStatsResponse\x12M\n\x08GetUsage\x12\x1f.agent_reach.v1.GetUsageRequest\x1a .agent_reach.v1.GetUsageResponse\x12Y\n\x0cListExpiries\x12#.agent_reach.v1.ListExpiriesRequest\x1a$.agent_reach.v1.ListExpiriesResponse\x12Y\n\x0c\x41ppendEvents\x12#.agent_reach.v1.AppendEventsRequest\x1a$.agent_reach.v1.AppendEventsResponse\x12S\n\nGetTraffic\x12!.agent_reach.v1.GetTrafficRequest\x1a\".agent_reach.v1.GetTrafficResponse\x12G\n\x06Notify\x12\x1d.agent_reach.v1.NotifyRequest\x1a\x1e.agent_reach.v1.NotifyResponse\x12\x44\n\x05Probe\x12\x1c.agent_reach.v1.ProbeRequest\x1a\x1d.agent_reach.v1.ProbeResponse\x12\\\n\rAwaitRevision\x12$.agent_reach.v1.AwaitRevisionRequest\x1a%.agent_reach.v1.AwaitRevisionResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x61gent_reach/v1/executor.proto\x12\x0e\x61gent_reach.v1\x1a\x1a\x61gent_reach/v1/alert.proto\x1a\x19\x61gent_reach/v1/call.proto\x1a\x1a\x61gent_reach/v1/event.proto\x1a\x1b\x61gent_reach/v1/health.proto\x1a\x1b\x61gent_reach/v1/report.proto\x1a\x1c\x61gent_reach/v1/traffic.proto\x1a\x1egoogle/protobuf/duration.proto\"3\n\rInvokeRequest\x12\"\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x14.agent_reach.v1.Call\"8\n\x0eInvokeResponse\x12&\n\x06result\x18\x01 \x01(\x0b\x32\x16.agent_reach.v1.Result\"e\n\x12InvokeBatchRequest\x12#\n\x05\x63\x61lls\x18\x01 \x03(\x0b\x32\x14.agent_reach.v1.Call\x12*\n\x07timeout\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\">\n\x13InvokeBatchResponse\x12\'\n\x07results\x18\x01 \x03(\x0b\x32\x16.agent_reach.v1.Result\"y\n\x13InvokeStreamRequest\x12\"\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x14.agent_reach.v1.Call\x12)\n\x06window\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x13\n\x0btraceparent\x18\x03 \x01(\t\"M\n\x14InvokeStreamResponse\x12\r\n\x05items\x18\x01 \x03(\t\x12&\n\x06result\x18\x02 \x01(\x0b\x32\x16.agent_reach.v1.Result\"6\n\x10PreflightRequest\x12\"\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x14.agent_reach.v1.Call\"\x9a\x01\n\x11PreflightResponse\x12\x0f\n\x07\x61llowed\x18\x01 \x01(\x08\x12\x16\n\x0eneeds_approval\x18\x02 \x01(\x08\x12\x0f\n\x07replays\x18\x03 \x01(\t\x12&\n\x05\x65rror\x18\x04 \x01(\x0b\x32\x17.agent_reach.v1.Failure\x12\x11\n\targuments\x18\x05 \x01(\t\x12\x10\n\x08warnings\x18\x06 \x03(\t\"J\n\x0eGetCallRequest\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12\'\n\x04wait\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\";\n\x0fGetCallResponse\x12(\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x1a.agent_reach.v1.CallRecord\"\x8e\x01\n\x10ListCallsRequest\x12\r\n\x05state\x18\x01 \x01(\t\x12\x13\n\x0bwaiting_for\x18\x02 \x01(\t\x12\x12\n\ncapability\x18\x03 \x01(\t\x12\x0b\n\x03\x65nv\x18\x04 \x01(\t\x12\x11\n\tpage_size\x18\x05 \x01(\x05\x12\x12\n\npage_token\x18\x06 \x01(\t\x12\x0e\n\x06parent\x18\x07 \x01(\t\"W\n\x11ListCallsResponse\x12)\n\x05\x63\x61lls\x18\x01 \x03(\x0b\x32\x1a.agent_reach.v1.CallRecord\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"@\n\x0e\x41pproveRequest\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12\x0f\n\x07\x61pprove\x18\x02 \x01(\x08\x12\x0c\n\x04note\x18\x03 \x01(\t\";\n\x0f\x41pproveResponse\x12(\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x1a.agent_reach.v1.CallRecord\"Y\n\x0eResolveRequest\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12(\n\x07outcome\x18\x02 \x01(\x0e\x32\x17.agent_reach.v1.Outcome\x12\x0c\n\x04note\x18\x03 \x01(\t\";\n\x0fResolveResponse\x12(\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x1a.agent_reach.v1.CallRecord\"g\n\x11ListEventsRequest\x12+\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x1b.agent_reach.v1.EventFilter\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"T\n\x12ListEventsResponse\x12%\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x15.agent_reach.v1.Event\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\">\n\x0fGetStatsRequest\x12+\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x1b.agent_reach.v1.EventFilter\"[\n\x10GetStatsResponse\x12*\n\x06groups\x18\x01 \x03(\x0b\x32\x1a.agent_reach.v1.EventGroup\x12\r\n\x05\x63ount\x18\x02 \x01(\x03\x12\x0c\n\x04\x63ost\x18\x03 \x01(\x01\"\x8f\x01\n\x13\x41ppendEventsRequest\x12\x37\n\x05items\x18\x01 \x03(\x0b\x32(.agent_reach.v1.AppendEventsRequest.Item\x1a?\n\x04Item\x12\x11\n\tworkspace\x18\x01 \x01(\t\x12$\n\x05\x65vent\x18\x02 \x01(\x0b\x32\x15.agent_reach.v1.Event\"\x16\n\x14\x41ppendEventsResponse\"K\n\x0cProbeRequest\x12)\n\x06target\x18\x01 \x01(\x0b\x32\x19.agent_reach.v1.TargetRef\x12\x10\n\x08\x62usiness\x18\x02 \x01(\x08\"E\n\rProbeResponse\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x13\n\x0b\x64uration_ms\x18\x03 \x01(\x01\"@\n\x14\x41waitRevisionRequest\x12\x10\n\x08revision\x18\x01 \x01(\x03\x12\x16\n\x0e\x64rain_instance\x18\x02 \x01(\t\")\n\x15\x41waitRevisionResponse\x12\x10\n\x08revision\x18\x01 \x01(\x03\x32\x82\x0b\n\x0f\x45xecutorService\x12G\n\x06Invoke\x12\x1d.agent_reach.v1.InvokeRequest\x1a\x1e.agent_reach.v1.InvokeResponse\x12V\n\x0bInvokeBatch\x12\".agent_reach.v1.InvokeBatchRequest\x1a#.agent_reach.v1.InvokeBatchResponse\x12[\n\x0cInvokeStream\x12#.agent_reach.v1.InvokeStreamRequest\x1a$.agent_reach.v1.InvokeStreamResponse0\x01\x12P\n\tPreflight\x12 .agent_reach.v1.PreflightRequest\x1a!.agent_reach.v1.PreflightResponse\x12J\n\x07GetCall\x12\x1e.agent_reach.v1.GetCallRequest\x1a\x1f.agent_reach.v1.GetCallResponse\x12P\n\tListCalls\x12 .agent_reach.v1.ListCallsRequest\x1a!.agent_reach.v1.ListCallsResponse\x12J\n\x07\x41pprove\x12\x1e.agent_reach.v1.ApproveRequest\x1a\x1f.agent_reach.v1.ApproveResponse\x12J\n\x07Resolve\x12\x1e.agent_reach.v1.ResolveRequest\x1a\x1f.agent_reach.v1.ResolveResponse\x12S\n\nListEvents\x12!.agent_reach.v1.ListEventsRequest\x1a\".agent_reach.v1.ListEventsResponse\x12M\n\x08GetStats\x12\x1f.agent_reach.v1.GetStatsRequest\x1a .agent_reach.v1.GetStatsResponse\x12M\n\x08GetUsage\x12\x1f.agent_reach.v1.GetUsageRequest\x1a .agent_reach.v1.GetUsageResponse\x12Y\n\x0cListExpiries\x12#.agent_reach.v1.ListExpiriesRequest\x1a$.agent_reach.v1.ListExpiriesResponse\x12Y\n\x0c\x41ppendEvents\x12#.agent_reach.v1.AppendEventsRequest\x1a$.agent_reach.v1.AppendEventsResponse\x12S\n\nGetTraffic\x12!.agent_reach.v1.GetTrafficRequest\x1a\".agent_reach.v1.GetTrafficResponse\x12G\n\x06Notify\x12\x1d.agent_reach.v1.NotifyRequest\x1a\x1e.agent_reach.v1.NotifyResponse\x12\x44\n\x05Probe\x12\x1c.agent_reach.v1.ProbeRequest\x1a\x1d.agent_reach.v1.ProbeResponse\x12\\\n\rAwaitRevision\x12$.agent_reach.v1.AwaitRevisionRequest\x1a%.agent_reach.v1.AwaitRevisionResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -58,40 +58,40 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GETCALLREQUEST']._serialized_end=1019
   _globals['_GETCALLRESPONSE']._serialized_start=1021
   _globals['_GETCALLRESPONSE']._serialized_end=1080
-  _globals['_LISTCALLSREQUEST']._serialized_start=1082
-  _globals['_LISTCALLSREQUEST']._serialized_end=1208
-  _globals['_LISTCALLSRESPONSE']._serialized_start=1210
-  _globals['_LISTCALLSRESPONSE']._serialized_end=1297
-  _globals['_APPROVEREQUEST']._serialized_start=1299
-  _globals['_APPROVEREQUEST']._serialized_end=1363
-  _globals['_APPROVERESPONSE']._serialized_start=1365
-  _globals['_APPROVERESPONSE']._serialized_end=1424
-  _globals['_RESOLVEREQUEST']._serialized_start=1426
-  _globals['_RESOLVEREQUEST']._serialized_end=1515
-  _globals['_RESOLVERESPONSE']._serialized_start=1517
-  _globals['_RESOLVERESPONSE']._serialized_end=1576
-  _globals['_LISTEVENTSREQUEST']._serialized_start=1578
-  _globals['_LISTEVENTSREQUEST']._serialized_end=1681
-  _globals['_LISTEVENTSRESPONSE']._serialized_start=1683
-  _globals['_LISTEVENTSRESPONSE']._serialized_end=1767
-  _globals['_GETSTATSREQUEST']._serialized_start=1769
-  _globals['_GETSTATSREQUEST']._serialized_end=1831
-  _globals['_GETSTATSRESPONSE']._serialized_start=1833
-  _globals['_GETSTATSRESPONSE']._serialized_end=1924
-  _globals['_APPENDEVENTSREQUEST']._serialized_start=1927
-  _globals['_APPENDEVENTSREQUEST']._serialized_end=2070
-  _globals['_APPENDEVENTSREQUEST_ITEM']._serialized_start=2007
-  _globals['_APPENDEVENTSREQUEST_ITEM']._serialized_end=2070
-  _globals['_APPENDEVENTSRESPONSE']._serialized_start=2072
-  _globals['_APPENDEVENTSRESPONSE']._serialized_end=2094
-  _globals['_PROBEREQUEST']._serialized_start=2096
-  _globals['_PROBEREQUEST']._serialized_end=2171
-  _globals['_PROBERESPONSE']._serialized_start=2173
-  _globals['_PROBERESPONSE']._serialized_end=2242
-  _globals['_AWAITREVISIONREQUEST']._serialized_start=2244
-  _globals['_AWAITREVISIONREQUEST']._serialized_end=2308
-  _globals['_AWAITREVISIONRESPONSE']._serialized_start=2310
-  _globals['_AWAITREVISIONRESPONSE']._serialized_end=2351
-  _globals['_EXECUTORSERVICE']._serialized_start=2354
-  _globals['_EXECUTORSERVICE']._serialized_end=3764
+  _globals['_LISTCALLSREQUEST']._serialized_start=1083
+  _globals['_LISTCALLSREQUEST']._serialized_end=1225
+  _globals['_LISTCALLSRESPONSE']._serialized_start=1227
+  _globals['_LISTCALLSRESPONSE']._serialized_end=1314
+  _globals['_APPROVEREQUEST']._serialized_start=1316
+  _globals['_APPROVEREQUEST']._serialized_end=1380
+  _globals['_APPROVERESPONSE']._serialized_start=1382
+  _globals['_APPROVERESPONSE']._serialized_end=1441
+  _globals['_RESOLVEREQUEST']._serialized_start=1443
+  _globals['_RESOLVEREQUEST']._serialized_end=1532
+  _globals['_RESOLVERESPONSE']._serialized_start=1534
+  _globals['_RESOLVERESPONSE']._serialized_end=1593
+  _globals['_LISTEVENTSREQUEST']._serialized_start=1595
+  _globals['_LISTEVENTSREQUEST']._serialized_end=1698
+  _globals['_LISTEVENTSRESPONSE']._serialized_start=1700
+  _globals['_LISTEVENTSRESPONSE']._serialized_end=1784
+  _globals['_GETSTATSREQUEST']._serialized_start=1786
+  _globals['_GETSTATSREQUEST']._serialized_end=1848
+  _globals['_GETSTATSRESPONSE']._serialized_start=1850
+  _globals['_GETSTATSRESPONSE']._serialized_end=1941
+  _globals['_APPENDEVENTSREQUEST']._serialized_start=1944
+  _globals['_APPENDEVENTSREQUEST']._serialized_end=2087
+  _globals['_APPENDEVENTSREQUEST_ITEM']._serialized_start=2024
+  _globals['_APPENDEVENTSREQUEST_ITEM']._serialized_end=2087
+  _globals['_APPENDEVENTSRESPONSE']._serialized_start=2089
+  _globals['_APPENDEVENTSRESPONSE']._serialized_end=2111
+  _globals['_PROBEREQUEST']._serialized_start=2113
+  _globals['_PROBEREQUEST']._serialized_end=2188
+  _globals['_PROBERESPONSE']._serialized_start=2190
+  _globals['_PROBERESPONSE']._serialized_end=2259
+  _globals['_AWAITREVISIONREQUEST']._serialized_start=2261
+  _globals['_AWAITREVISIONREQUEST']._serialized_end=2325
+  _globals['_AWAITREVISIONRESPONSE']._serialized_start=2327
+  _globals['_AWAITREVISIONRESPONSE']._serialized_end=2368
+  _globals['_EXECUTORSERVICE']._serialized_start=2371
+  _globals['_EXECUTORSERVICE']._serialized_end=3781
 # @@protoc_insertion_point(module_scope)

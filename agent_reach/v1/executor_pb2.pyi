@@ -308,15 +308,18 @@ class ListCallsRequest(_message.Message):
     ENV_FIELD_NUMBER: _builtins.int
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    PARENT_FIELD_NUMBER: _builtins.int
     state: _builtins.str
     """WAITING, CLAIMED, OK, FAILED or UNKNOWN."""
     waiting_for: _builtins.str
-    """approval or capacity."""
+    """approval, capacity, children or operator."""
     capability: _builtins.str
     env: _builtins.str
     page_size: _builtins.int
     """Default 100; at most 1,000."""
     page_token: _builtins.str
+    parent: _builtins.str
+    """A run's id, for its steps."""
     def __init__(
         self,
         *,
@@ -326,10 +329,11 @@ class ListCallsRequest(_message.Message):
         env: _builtins.str = ...,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
+        parent: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["capability", b"capability", "env", b"env", "page_size", b"page_size", "page_token", b"page_token", "state", b"state", "waiting_for", b"waiting_for"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["capability", b"capability", "env", b"env", "page_size", b"page_size", "page_token", b"page_token", "parent", b"parent", "state", b"state", "waiting_for", b"waiting_for"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -18,6 +18,7 @@ store = Table(
 )
 
 _OPEN, _SETTLED = text("settled IS NULL"), text("settled IS NOT NULL")
+_A_STEP = text("parent IS NOT NULL")
 _LOCKING = text("settled IS NULL AND lock IS NOT NULL")
 
 # `ledger/entry.py` says what each column means.
@@ -48,6 +49,9 @@ calls = Table(
     Column("settled", Double),
     Column("request", Text, nullable=False),
     Column("result", Text, nullable=False),
+    Column("parent", Text),
+    Column("step", Text, nullable=False),
+    Index("calls_by_parent", "parent", sqlite_where=_A_STEP, postgresql_where=_A_STEP),
     Index("calls_by_key", "key", unique=True),
     Index("calls_by_fingerprint", "fingerprint", "settled"),
     Index("calls_by_caller", "principal", "claimed"),

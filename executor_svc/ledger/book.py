@@ -6,7 +6,17 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVarTuple
 
 from msgspec.structs import astuple
-from sqlalchemy import Connection, Select, Text, bindparam, func, literal_column, or_, select
+from sqlalchemy import (
+    Connection,
+    Select,
+    Text,
+    bindparam,
+    func,
+    literal_column,
+    or_,
+    select,
+    update,
+)
 
 from executor_svc.db.bulk import insert_rows
 from executor_svc.db.tables import calls
@@ -19,12 +29,13 @@ Columns = TypeVarTuple("Columns")
 c = calls.c
 _COLUMNS = Entry.__struct_fields__
 _UPSERT = " ON CONFLICT (id) DO UPDATE SET " + ",".join(
-    f"{name}=excluded.{name}" for name in _COLUMNS[_COLUMNS.index("key") :]
+    f"{name}=excluded.{name}" for name in _COLUMNS[_COLUMNS.index("capability") :]
 )
 _THESE: Any = bindparam("these", expanding=True)
 _OPEN = c.settled.is_(None)
 _QUERIES = {
     "ids": select(calls).where(c.id.in_(_THESE)),
+    "parents": select(calls).where(c.parent.in_(_THESE)),
     "keys": select(calls).where(c.key.in_(_THESE)),
     "locks": select(calls).where(c.lock.in_(_THESE), _OPEN, c.state != State.WAITING.value),
     # A live claim under another key stands in no one's way, and there can be many.
@@ -52,6 +63,10 @@ class Needs:
         return cls({"ids": call_id})
 
     @classmethod
+    def of_run(cls, call_id: str) -> "Needs":
+        return cls({"ids": call_id, "parents": call_id})
+
+    @classmethod
     def of_claim(cls, draft: Entry, *, resumed: bool = False, natural: bool = False) -> "Needs":
         if resumed:
             return cls({"ids": draft.id, "locks": draft.lock})
@@ -66,9 +81,11 @@ class SqlBook:
         self.changed: set[str] = set()
         self._connection = connection
         self._entries: dict[str, Entry] = {}
-        # From a key, fingerprint or lock (all distinct hashes) to the ids that have had it.
+        # From a key, fingerprint, lock or parent (all distinct) to the ids that have had it.
         self._index: dict[str, set[str]] = defaultdict(set)
         self._unwritten: dict[str, None] = {}
+        # Runs whose steps changed after they last looked.
+        self._stirred: set[str] = set()
         self._events: list[Event] = []
         wanted: dict[str, set[str]] = defaultdict(set)
         for each in needs:
@@ -91,11 +108,14 @@ class SqlBook:
     def holders(self, lock: str) -> list[Entry]:
         return [each for each in self._having(lock) if each.lock == lock]
 
+    def children(self, run_id: str) -> list[Entry]:
+        return self._having(run_id)
+
     def latest_write(self, like: Entry) -> str:
         latest = select(c.id).order_by(c.claimed.desc()).limit(1)
         own = c.principal == like.principal, c.end_user == like.end_user
         self._write()
-        applied = c.is_write == 1, c.claimed.is_not(None)
+        applied = c.is_write == 1, c.claimed.is_not(None), c.parent.is_(None)
         return str(self._connection.scalar(_in_scope(latest, like).where(*own, *applied)))
 
     def count(self, like: Entry, rule: Rule) -> int:
@@ -126,17 +146,23 @@ class SqlBook:
         self._hold(entry)
         self._unwritten[entry.id] = None
         self.changed.add(entry.id)
+        if entry.parent:
+            self._stirred.add(entry.parent)
+        self._stirred.discard(entry.id)
 
     def log(self, events: Iterable[Event]) -> None:
         self._events += events
 
     def close(self) -> None:
         self._write()
+        if self._stirred:
+            waking = update(calls).where(c.id.in_(self._stirred), _OPEN)
+            self._connection.execute(waking.values(wake_at=self.now))
         insert_events(self._connection, self._events)
 
     def _hold(self, entry: Entry) -> None:
         self._entries[entry.id] = entry
-        for value in (entry.key, entry.fingerprint, entry.lock):
+        for value in (entry.key, entry.fingerprint, entry.lock, entry.parent):
             if value:
                 self._index[value].add(entry.id)
 

@@ -56,7 +56,17 @@ def claim_for(call: Call, given: dict[str, Any], decision: Decision, owner: str)
         invocation.defer,
     )
     judgement = decision.judgement
-    if invocation.defer or card.verify or (judgement and not judgement.is_plain):
+    if call.depth:
+        request.timeout, request.depth = invocation.timeout, call.depth
+    if card.flow:
+        request.workflow = card.text.decode()
+    if (
+        call.depth
+        or card.flow
+        or invocation.defer
+        or card.verify
+        or (judgement and not judgement.is_plain)
+    ):
         request.given, request.arguments = jsontext.encode(given).decode(), decision.arguments
         request.origin = call.caller.origin
     draft = unadmitted_draft(call, given)
@@ -68,7 +78,7 @@ def claim_for(call: Call, given: dict[str, Any], decision: Decision, owner: str)
     draft.lock = _lock(call, decision)
     draft.revision = decision.revision if request.arguments is not None else ""
     draft.request = jsontext.encode(request).decode()
-    natural = all(each.spec.idempotency is Idempotency.NATURAL for each in card.endpoints)
+    natural = {each.spec.idempotency for each in card.endpoints} == {Idempotency.NATURAL}
     seconds = call.deadline - monotonic() + CLAIM_MARGIN
     return Claim(draft, owner, seconds, judgement, natural, invocation.defer)
 

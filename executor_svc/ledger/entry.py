@@ -5,6 +5,9 @@
 
 Only CLAIMED sends. A write goes back to WAITING only if it surely was not applied, and UNKNOWN
 becomes FAILED only on a person's word. FAILED frees the idempotency key; nothing else does.
+
+A run of a workflow goes from CLAIMED to WAITING(children | operator), and from there to OK or
+FAILED. A failed compensation can still be resolved, since its run waits for that.
 """
 
 from enum import StrEnum
@@ -17,6 +20,10 @@ from agent_reach.results import Outcome, Result
 from reach_core.access.caller import Origin
 
 APPROVAL, CAPACITY, ANSWER = "approval", "capacity", "answer"
+# Only a run of a workflow waits for these two.
+CHILDREN, OPERATOR = "children", "operator"
+UNDO = ":undo"
+OF_A_RUN = (CHILDREN, OPERATOR)
 
 
 class State(StrEnum):
@@ -28,7 +35,7 @@ class State(StrEnum):
 
 
 _NEXT = {
-    State.WAITING: {State.WAITING, State.CLAIMED, State.FAILED},
+    State.WAITING: {State.WAITING, State.CLAIMED, State.OK, State.FAILED},
     State.CLAIMED: {State.WAITING, State.OK, State.FAILED, State.UNKNOWN},
     State.UNKNOWN: {State.UNKNOWN, State.OK, State.FAILED},
 }
@@ -44,8 +51,11 @@ class Request(msgspec.Struct, omit_defaults=True):
     intent: str = ""
     expected_version: str = ""
     defer: float = 0.0
+    timeout: float | None = None
+    depth: int = 0
     # Kept only for a call that may be resumed or verified, and only until it is settled.
     origin: Origin | None = None
+    workflow: str = ""  # the card that a run began under
     given: str = ""  # as the caller sent them, since admission will convert them again
     arguments: dict[str, Any] | None = None  # as they would be sent
 
@@ -77,6 +87,12 @@ class Entry(msgspec.Struct, gc=False):
     settled: float | None = None  # when it became OK or FAILED
     request: str = ""  # a `Request`
     result: str = ""  # a `Result`
+    parent: str | None = None  # the run that it is a step of
+    step: str = ""
+
+    @property
+    def is_failed_compensation(self) -> bool:
+        return self.state == State.FAILED and UNDO in self.step
 
     def read_request(self) -> Request:
         return msgspec.json.decode(self.request, type=Request)
@@ -119,9 +135,10 @@ class Entry(msgspec.Struct, gc=False):
         request = self.read_request()
         if request.arguments is not None:
             request.origin, request.given, request.arguments = None, "", None
+            request.workflow = ""
             self.request = jsontext.encode(request).decode()
 
     def _move(self, state: State) -> None:
-        if state not in _NEXT.get(State(self.state), ()):
+        if state not in _NEXT.get(State(self.state), ()) and not self.is_failed_compensation:
             raise ValueError(f"a call cannot go from {self.state} to {state}")
         self.state, self.waiting_for = state.value, ""

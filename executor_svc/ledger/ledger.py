@@ -122,8 +122,8 @@ class Ledger:
 
 def _detached(outcome: Any) -> Any:
     """A later step of the same batch may change the entry that an earlier one returned."""
-    if isinstance(outcome, tuple):
-        return tuple(map(_detached, outcome))
+    if isinstance(outcome, tuple | list):
+        return type(outcome)(map(_detached, outcome))
     return copy(outcome) if isinstance(outcome, Entry) else outcome
 
 

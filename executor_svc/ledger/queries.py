@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import ColumnElement, Connection, delete, select
+from sqlalchemy import ColumnElement, Connection, delete, exists, select
 
 from executor_svc.db.tables import calls
 from executor_svc.ledger.entry import Entry, State
@@ -41,5 +41,12 @@ def claims_of(process: str, connection: Connection) -> list[tuple[str, str]]:
 
 def forget_some(now: float, connection: Connection) -> bool:
     """True if more may be left. An unresolved call is never forgotten."""
-    old = select(c.id).where(c.settled < now - KEPT_FOR).limit(_FORGET_AT_ONCE)
+    run = calls.alias("run")
+    its_run_goes_on = exists().where(run.c.id == c.parent, run.c.settled.is_(None))
+    old = (
+        select(c.id)
+        .where(c.settled < now - KEPT_FOR, ~its_run_goes_on)
+        .limit(_FORGET_AT_ONCE)
+        .correlate(None)
+    )
     return connection.execute(delete(calls).where(c.id.in_(old))).rowcount == _FORGET_AT_ONCE

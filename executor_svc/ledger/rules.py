@@ -12,7 +12,7 @@ from agent_reach import jsontext
 from agent_reach.errors import ReachError, Reason
 from agent_reach.results import Failure, Outcome, Result
 from executor_svc.events.event import Event
-from executor_svc.ledger.entry import APPROVAL, CAPACITY, Entry, State
+from executor_svc.ledger.entry import APPROVAL, CAPACITY, OF_A_RUN, OPERATOR, Entry, State
 from reach_core.access.policies import Approval, Judgement, Rule
 
 REPEAT_WINDOW = 600.0
@@ -41,6 +41,8 @@ class Book(Protocol):
         """At least those that are unsettled or, for a keyless claim, from the repeat window."""
 
     def holders(self, lock: str) -> Iterable[Entry]: ...
+
+    def children(self, run_id: str) -> Iterable[Entry]: ...
 
     def latest_write(self, like: Entry) -> str:
         """The id of that caller's latest write that did not fail."""
@@ -85,9 +87,10 @@ def claim(wanted: Claim, book: Book) -> Verdict:
     draft, now = wanted.draft, book.now
     if wanted.resumed:
         waiting = book.get(draft.id)
-        if waiting is None or _expire(book, waiting).waiting_for != CAPACITY:
+        if waiting is None or expire(book, waiting).waiting_for != CAPACITY:
             raise ReachError(Reason.CONFLICT, "The call is no longer waiting to be sent.")
-        entry = replace(waiting, request=draft.request, lock=draft.lock)
+        entry = replace(waiting, request=draft.request, lock=draft.lock, is_write=draft.is_write)
+        entry.fingerprint = entry.fingerprint or draft.fingerprint
     elif earlier := by_key(draft, book) or (_by_content(wanted, book) if draft.is_write else None):
         return earlier
     else:
@@ -99,7 +102,7 @@ def claim(wanted: Claim, book: Book) -> Verdict:
             "The card changed after the approval, so it needs a new one.", _NEW_APPROVAL_FOR
         )
         approval = changed if entry.revision != draft.revision else None
-    holders = (_expire(book, each) for each in book.holders(entry.lock)) if entry.lock else ()
+    holders = (expire(book, each) for each in book.holders(entry.lock)) if entry.lock else ()
     holder = next((each for each in holders if _holds_its_lock(each, now)), None)
 
     if approval:
@@ -119,7 +122,7 @@ def claim(wanted: Claim, book: Book) -> Verdict:
 
 def by_key(draft: Entry, book: Book) -> Verdict | None:
     earlier = book.with_key(draft.key) if draft.key else None
-    if earlier is None or _expire(book, earlier).state == State.FAILED:
+    if earlier is None or expire(book, earlier).state == State.FAILED:
         return None
     if earlier.request_hash != draft.request_hash and earlier.fingerprint != draft.fingerprint:
         raise ReachError(
@@ -132,7 +135,7 @@ def by_key(draft: Entry, book: Book) -> Verdict | None:
 
 def _by_content(wanted: Claim, book: Book) -> Verdict | None:
     draft = wanted.draft
-    alike = [_expire(book, each) for each in book.alike(draft.fingerprint)]
+    alike = [expire(book, each) for each in book.alike(draft.fingerprint)]
     alike.sort(key=lambda each: -(each.claimed or each.created))
     for earlier in alike:
         # A claim with a result was parked before, and its caller knows it as PENDING.
@@ -234,8 +237,10 @@ def refuse_waiting(call_id: str, result: Result, events: list[Event], book: Book
 def wake(call_id: str, book: Book) -> Entry | None:
     """The entry if it is due to be sent or verified, which is then up to the caller."""
     entry, now = book.get(call_id), book.now
-    if entry is None or (_expire(book, entry).wake_at or float("inf")) > now:
+    if entry is None or (expire(book, entry).wake_at or float("inf")) > now:
         return None
+    if entry.waiting_for in OF_A_RUN:
+        return entry  # advancing it sets its next time
     if entry.state == State.WAITING:
         entry.wake_at = min(now + _WOKEN_FOR, entry.until)
     else:
@@ -250,11 +255,16 @@ def abandon(call_id: str, owner: str, book: Book) -> None:
     entry = book.get(call_id)
     if entry and entry.owner == owner and entry.state == State.CLAIMED:
         entry.deadline = book.now
-        _expire(book, entry)
+        expire(book, entry)
 
 
 def decide_approval(call_id: str, by: str, approve: bool, note: str, book: Book) -> Entry:
     entry, now = _found(book, call_id), book.now
+    if entry.waiting_for in OF_A_RUN:
+        raise ReachError(
+            Reason.CONFLICT,
+            f"Call {call_id} is a run; decide on its step instead. {entry.read_result().note}",
+        )
     # A call that waits for capacity can still be called off.
     if entry.state != State.WAITING or (approve and entry.waiting_for != APPROVAL):
         raise ReachError(
@@ -274,9 +284,17 @@ def decide_approval(call_id: str, by: str, approve: bool, note: str, book: Book)
 
 def resolve(call_id: str, by: str, applied: bool, note: str, book: Book) -> Entry:
     entry, now = _found(book, call_id), book.now
-    if entry.state != State.UNKNOWN:
+    stuck = entry.is_failed_compensation or entry.waiting_for == OPERATOR
+    if entry.state != State.UNKNOWN and not stuck:
         raise ReachError(Reason.CONFLICT, f"Call {call_id} is not in doubt: {_fate(entry)}")
+    if entry.waiting_for == OPERATOR and any(
+        each.settled is None for each in book.children(call_id)
+    ):
+        raise ReachError(
+            Reason.CONFLICT, f"A step of this run is still open. {entry.read_result().note}"
+        )
     result, entry.decided_by = entry.read_result(), by
+    result.waiting_for = ""
     if applied:
         result.outcome, result.error = Outcome.OK, None
         result.warnings.append(
@@ -292,23 +310,31 @@ def resolve(call_id: str, by: str, applied: bool, note: str, book: Book) -> Entr
     return entry
 
 
-def _expire(book: Book, entry: Entry) -> Entry:
+def expire(book: Book, entry: Entry) -> Entry:
     now = book.now
     if entry.state == State.CLAIMED and now >= entry.deadline:
         # A paused executor looks like a dead one, so this is never "safe to repeat".
         message = "The executor stopped while it was making this call."
-        if entry.is_write:
+        # A run that is still claimed has started no step.
+        in_doubt = entry.is_write and not entry.read_request().workflow
+        if in_doubt:
             message += " The write may have been applied: find out before you repeat it."
-        outcome = Outcome.UNKNOWN if entry.is_write else Outcome.FAILED
+        outcome = Outcome.UNKNOWN if in_doubt else Outcome.FAILED
         result = entry.new_result(outcome, error=Failure(Reason.INTERRUPTED, message))
     elif entry.state == State.WAITING and now >= entry.until:
         message = f"It waited for {entry.waiting_for} until it expired, and was never applied."
         result = entry.new_result(Outcome.FAILED, error=Failure(Reason.EXPIRED, message))
     else:
         return entry
-    _end(book, entry, result)
-    book.log([_event(entry, "call", now, message=message)])
+    conclude(book, entry, result)
     return entry
+
+
+def conclude(book: Book, entry: Entry, result: Result) -> None:
+    """End a call that no executor is making just now, and so log it here."""
+    _end(book, entry, result)
+    detail = {"message": result.error.message} if result.error and not result.error.status else {}
+    book.log([_event(entry, "call", book.now, **detail)])
 
 
 def _end(book: Book, entry: Entry, result: Result) -> None:
@@ -341,7 +367,7 @@ def _check_room(book: Book, entry: Entry, wanted: Claim) -> None:
 def _found(book: Book, call_id: str) -> Entry:
     if (entry := book.get(call_id)) is None:
         raise ReachError(Reason.NOT_FOUND, f"There is no call {call_id}.")
-    return _expire(book, entry)
+    return expire(book, entry)
 
 
 def _fate(entry: Entry) -> str:

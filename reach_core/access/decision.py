@@ -4,7 +4,7 @@ Routing, preflight, a call and a resumed call all ask here, so they cannot disag
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
@@ -13,6 +13,7 @@ from agent_reach.resources import Effect
 from reach_core.access.caller import Caller
 from reach_core.access.policies import Judgement, judge
 from reach_core.catalog.card import Card
+from reach_core.catalog.flow import MAX_NESTING
 from reach_core.catalog.health import State, health_of, verdict_on
 from reach_core.catalog.inputs import Inputs, invalid_arguments
 from reach_core.catalog.model import Catalog, Entry, Scope, Target
@@ -33,6 +34,8 @@ class Request:
     env: str = ""
     # None asks about the capability alone, before there are arguments.
     arguments: dict[str, Any] | None = None
+    # How many calls it is nested in.
+    depth: int = 0
 
 
 @dataclass(slots=True)
@@ -80,11 +83,14 @@ def decide(catalog: Catalog, caller: Caller, request: Request, facts: Facts) -> 
         given = _with_confirmed(caller, card, request.arguments)
         card, arguments, notes, routes = _fit(targets, card, given)
 
+    steps = _steps(catalog, caller, card, facts, request.depth) if card.flow else []
     judgement = None
     if request.arguments is not None:
         rules = catalog.rules(scope, entry.name)
         if rules or card.spec.effect is Effect.DESTRUCTIVE:
             judgement = judge(rules, caller, card, arguments, facts.now)
+            if any(step.card.spec.effect is Effect.DESTRUCTIVE for _, step in steps):
+                judgement = replace(judgement, destructive=False)  # that step asks for itself
 
     if not card.is_read and facts.silence > WRITE_WINDOW:
         raise ReachError(
@@ -95,7 +101,10 @@ def decide(catalog: Catalog, caller: Caller, request: Request, facts: Facts) -> 
         )
     verdicts = catalog.verdicts
     live = [each for each in routes if verdict_on(each[0], verdicts).state is not State.UNREACHABLE]
-    blocked = None if live else _out_of_routing(catalog, entry)
+    if card.flow:
+        blocked = next((step.blocked for needed, step in steps if needed and step.blocked), None)
+    else:
+        blocked = None if live else _out_of_routing(catalog, entry)
     return Decision(scope, entry, card, arguments, notes, live, blocked, judgement)
 
 
@@ -184,6 +193,37 @@ def _permitted(catalog: Catalog, caller: Caller, entry: Entry) -> Card:
     return card
 
 
+def _steps(
+    catalog: Catalog, caller: Caller, card: Card, facts: Facts, depth: int
+) -> list[tuple[bool, Decision]]:
+    """Each call of a workflow, and whether every run needs it.
+
+    A run does not begin unless its caller could also finish it and undo it.
+    """
+    assert card.flow is not None
+    if depth >= MAX_NESTING:
+        raise ReachError(
+            Reason.CONFLICT, f"Workflows nest more than {MAX_NESTING} deep at {card.name}."
+        )
+    needed = {step.call for step in card.spec.steps if not (step.when or step.optional)}
+    steps = []
+    for name in card.flow.calls:
+        try:
+            step = decide(catalog, caller, Request(name, card.spec.env, depth=depth + 1), facts)
+        except ReachError as error:
+            if error.reason in (Reason.PERMISSION_DENIED, Reason.NOT_FOUND) and not caller.oversees:
+                error.message = "It calls a capability that you may not use."
+            raise ReachError(
+                error.reason,
+                f"{card.name} cannot run. {error.message}",
+                retry_after=error.retry_after,
+            ) from None
+        if card.is_read and not step.card.is_read:
+            raise ReachError(Reason.CONFLICT, f"{card.name} is a read, but {name} now writes.")
+        steps.append((name in needed, step))
+    return steps
+
+
 def _missing_grant(caller: Caller, card: Card | None) -> str:
     if card is None or not any(card.name in names for names in caller.grants.values()):
         return "An admin can add it to the principal's `allow`."
@@ -198,7 +238,7 @@ def confirmed_for(caller: Caller, card: Card) -> dict[str, Any]:
     """The session's confirmed arguments that this card takes."""
     if not (caller.session and caller.session.arguments):
         return {}
-    taken = (card.spec.input_schema or {}).get("properties") or card.endpoints[0].plan.variables
+    taken = (card.spec.input_schema or {}).get("properties") or card.variables
     return {name: value for name, value in caller.session.arguments.items() if name in taken}
 
 

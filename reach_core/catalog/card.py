@@ -13,6 +13,7 @@ from agent_reach.resources import Capability, Effect, Entrypoint, Idempotency, p
 from agent_reach.resources.capability import DEFAULT_RESULT_BYTES
 from agent_reach.resources.parsing import invalid
 from reach_core.catalog.conversions import Step, compile_steps
+from reach_core.catalog.flow import Flow
 from reach_core.catalog.inputs import BadConversion, Inputs
 from reach_core.catalog.records import reference
 from reach_core.catalog.schemas import Schema
@@ -88,6 +89,7 @@ class Card:
         self.lock: Projection | None = None
         self.verify: tuple[Projection, Condition] | None = None
         self.requires: list[tuple[Projection, Condition | None]] = []
+        self.flow: Flow | None = None
         self.audience = Patterns(spec.visible_to) if spec.visible_to else None
         self.invalidates = Patterns(spec.invalidates) if spec.invalidates else None
         self.endpoints: list[Endpoint] = []
@@ -133,6 +135,9 @@ class Card:
             with _noting(faults, f"/requires/{position}"):
                 expect = condition(needed.expect, ("result", "args")) if needed.expect else None
                 self.requires.append((projection(needed.args), expect))
+        if spec.steps:
+            with _noting(faults, "/steps"):
+                self.flow = Flow(spec.steps)
         if spec.lock:
             with _noting(faults, "/lock"):
                 self.lock = projection(spec.lock)
@@ -146,7 +151,12 @@ class Card:
         # A timeout that the card states is not cut short by a deadline that it does not state.
         stated = sum(entrypoint.timeout or 0 for entrypoint in spec.entrypoints)
         usual = READ_DEADLINE if self.is_read else WRITE_DEADLINE
+        usual *= max(self.flow.to_go.values()) if self.flow else 1
         self.deadline = spec.deadline or min(max(usual, stated + 1), LONGEST_DEADLINE)
+
+    @property
+    def variables(self) -> frozenset[str]:
+        return self.endpoints[0].plan.variables if self.endpoints else frozenset()
 
     @property
     def privilege(self) -> str:
@@ -158,9 +168,7 @@ class Card:
         """The arguments that a caller must give."""
         schema = self.spec.input_schema or {}
         described = schema.get("properties", {})
-        names = dict.fromkeys(
-            [*schema.get("required", ()), *sorted(self.endpoints[0].plan.variables)]
-        )
+        names = dict.fromkeys([*schema.get("required", ()), *sorted(self.variables)])
         filled = {
             name
             for name, each in described.items()

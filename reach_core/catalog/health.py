@@ -92,6 +92,8 @@ def health_of(entry: "Entry", verdicts: Mapping[str, Verdict]) -> Health:
         return Health(State.UNREACHABLE, 0, f"Its card cannot be read: {entry.quarantined}")
     if not entry.enabled:
         return Health(State.UNCHECKED, 0, "It is disabled.")
+    if entry.card and entry.card.flow:
+        return Health(State.UNCHECKED, 0, "It is a workflow, and as healthy as its steps.")
     if not entry.targets:
         return Health(State.UNREACHABLE, 0, "No instance of its provider is registered.")
     judged = [(target, verdict_on(target, verdicts)) for target in entry.targets]

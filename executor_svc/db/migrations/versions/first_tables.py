@@ -36,6 +36,8 @@ def upgrade() -> None:
         sa.Column("settled", sa.Double(), nullable=True),
         sa.Column("request", sa.Text(), nullable=False),
         sa.Column("result", sa.Text(), nullable=False),
+        sa.Column("parent", sa.Text(), nullable=True),
+        sa.Column("step", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index("calls_by_caller", "calls", ["principal", "claimed"], unique=False)
@@ -50,6 +52,14 @@ def upgrade() -> None:
         unique=False,
         sqlite_where=sa.text("settled IS NULL AND lock IS NOT NULL"),
         postgresql_where=sa.text("settled IS NULL AND lock IS NOT NULL"),
+    )
+    op.create_index(
+        "calls_by_parent",
+        "calls",
+        ["parent"],
+        unique=False,
+        sqlite_where=sa.text("parent IS NOT NULL"),
+        postgresql_where=sa.text("parent IS NOT NULL"),
     )
     op.create_index(
         "calls_by_settled",

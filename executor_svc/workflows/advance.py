@@ -1,0 +1,185 @@
+"""Moving a run on, as one step of the ledger, so that any number of executors may try at once."""
+
+import math
+from hashlib import sha256
+
+from agent_reach import jsontext
+from agent_reach.errors import Reason
+from agent_reach.results import Delivery, Failure, Outcome, Result
+from executor_svc.adapters.base import Answer
+from executor_svc.ledger import rules
+from executor_svc.ledger.entry import (
+    CAPACITY,
+    CHILDREN,
+    OF_A_RUN,
+    OPERATOR,
+    UNDO,
+    Entry,
+    Request,
+    State,
+)
+from executor_svc.ledger.rules import Book
+from executor_svc.results.reading import read_answer
+from executor_svc.workflows.planner import Child, Launch, Next, Planner
+from reach_core.catalog.card import Card, load_card
+
+# If the executor that was handed a step dies first, a resumer takes it after this long.
+_HANDED_FOR = 2.0
+_STEP_WAITS_FOR = 7 * 86400.0
+# A compensation outlasts a short outage of its provider before it asks for a person.
+_UNDO_WAITS_FOR = 3600.0
+
+
+def start(run_id: str, owner: str, book: Book) -> None:
+    """From here on the run is never claimed again; only its steps are."""
+    run = book.get(run_id)
+    if run and run.owner == owner and run.state == State.CLAIMED:
+        run.until = math.inf
+        _park(book, run, CHILDREN, "Its steps are under way.", book.now + _HANDED_FOR)
+
+
+def advance(run_id: str, book: Book) -> tuple[Result | None, list[Entry]]:
+    """The run's result so far, and the steps that the caller is now to send."""
+    run = book.get(run_id)
+    if run is None or run.waiting_for not in OF_A_RUN:
+        return run.read_result() if run else None, []
+    request = run.read_request()
+    card = load_card(request.workflow.encode())
+    assert card.flow is not None
+    launched: list[Entry] = []
+    while True:
+        children = [rules.expire(book, each) for each in book.children(run_id)]
+        planner = Planner(
+            card.flow, card.deadline, request.arguments or {}, {e.step: _child(e) for e in children}
+        )
+        following = planner.plan()
+        for child in children:
+            if child.id in following.cancel:
+                _fail(book, child, Reason.CANCELLED, "Another step of its run failed.")
+        for launch in following.launch:
+            launched.append(_create(book, run, request, launch))
+        if not (following.cancel or following.launch):
+            break
+    if following.succeeded or following.compensated:
+        rules.conclude(book, run, _result(card, run, planner, following, book.now))
+    elif following.needs_person:
+        _park(
+            book,
+            run,
+            OPERATOR,
+            f"{_why_failed(following)} {following.needs_person}".strip(),
+            math.inf,
+        )
+    else:
+        open_steps = [each for each in children if each.settled is None]
+        note = " ".join(
+            f"Step {e.step} (call {e.id}) waits for {e.waiting_for or 'its answer'}."
+            for e in open_steps
+        )
+        _park(book, run, CHILDREN, f"{_why_failed(following)} {note}".strip(), math.inf)
+    return run.read_result(), [each for each in launched if each.state == State.WAITING]
+
+
+def _child(entry: Entry) -> Child:
+    parked = entry.state == State.WAITING and entry.waiting_for not in OF_A_RUN
+    return Child(
+        entry.id,
+        entry.state,
+        entry.read_result(),
+        bool(entry.is_write),
+        entry.settled or 0.0,
+        parked,
+    )
+
+
+def _create(book: Book, run: Entry, request: Request, launch: Launch) -> Entry:
+    undoing = UNDO in launch.step
+    asked = Request(
+        launch.call,
+        request.trace_id,
+        "",
+        None,
+        f"step {launch.step} of {run.capability}",
+        defer=_UNDO_WAITS_FOR if undoing else 0.0,
+        origin=request.origin,
+        given=jsontext.encode(launch.arguments).decode(),
+        arguments={},
+        timeout=launch.timeout,
+        depth=request.depth + 1,
+    )
+    child = Entry(
+        run.id[:11] + sha256(f"{run.id}/{launch.step}".encode()).hexdigest()[:13],
+        run.workspace,
+        run.env,
+        run.principal,
+        run.end_user,
+        launch.call.partition("@")[0],
+        0,
+        None,
+        "",
+        "",
+        None,
+        created=book.now,
+        until=book.now + (_UNDO_WAITS_FOR if undoing else _STEP_WAITS_FOR),
+        request=jsontext.encode(asked).decode(),
+        parent=run.id,
+        step=launch.step,
+    )
+    child.park(CAPACITY, "It is about to be sent.", book.now + _HANDED_FOR)
+    book.put(child)
+    if launch.fault:
+        _fail(book, child, Reason.INVALID_ARGUMENTS, launch.fault)
+    return child
+
+
+def _park(book: Book, run: Entry, waiting_for: str, why: str, wake_at: float) -> None:
+    claimed = run.claimed  # a policy counts the run from when it set out
+    run.park(waiting_for, why, wake_at)
+    run.claimed = claimed
+    book.put(run)
+
+
+def _fail(book: Book, child: Entry, reason: str, message: str) -> None:
+    rules.conclude(book, child, child.new_result(Outcome.FAILED, error=Failure(reason, message)))
+
+
+def _why_failed(following: Next) -> str:
+    if following.failure is None:
+        return ""
+    name, result = following.failure
+    return f"Step {name} failed ({result.error.reason if result.error else ''})."
+
+
+def _result(card: Card, run: Entry, planner: Planner, following: Next, now: float) -> Result:
+    if following.failure:
+        name, failed = following.failure
+        cause = failed.error or Failure(Reason.INTERNAL, "")
+        undone = " Every earlier step is undone." if run.is_write else ""
+        message = f"Step {name} failed: {cause.message}{undone}"
+        error = Failure(
+            cause.reason,
+            message,
+            retry_after=cause.retry_after,
+            status=cause.status,
+            fallback_message=card.spec.fallback_message,
+        )
+        return run.new_result(Outcome.FAILED, error=error)
+    context = planner.context()
+    answer = Answer(Delivery.ANSWERED, data=context if card.select else context["steps"])
+    if (reading := read_answer(card, answer, now)) is None:
+        return run.new_result(Outcome.FAILED, error=Failure(answer.reason, answer.message))
+    results = {name: child.result for name, child in planner.steps.items()}
+    warnings = [f"{name}: {each}" for name, result in results.items() for each in result.warnings]
+    warnings += [
+        f"The optional step {name} failed: {r.error.message}"
+        for name, r in results.items()
+        if r.error
+    ]
+    return run.new_result(
+        Outcome.OK,
+        data=reading.data,
+        note=card.note,
+        as_of=min((each.as_of for each in results.values() if each.as_of), default=reading.as_of),
+        used_fallback=any(each.used_fallback for each in results.values()),
+        warnings=warnings + reading.warnings,
+    )

@@ -1,0 +1,234 @@
+"""Workflows, judged by the provider's log."""
+
+import asyncio
+
+import pytest
+from aiohttp import web
+
+from agent_reach import ReachError
+from agent_reach.v1 import executor_pb2 as pb
+from executor_svc.ledger import queries
+from tests.support.cards import card
+from tests.support.provider import drop
+from tests.support.waiting import eventually
+
+STEPS = [
+    {
+        "id": "reserve",
+        "call": "reserve",
+        "args": "{sku: args.sku}",
+        "compensate": {"call": "release", "args": "{id: steps.reserve.id}"},
+    },
+    {
+        "id": "charge",
+        "call": "charge",
+        "args": "{for: steps.reserve.id}",
+        "compensate": {"call": "refund"},
+    },
+    {"id": "ship", "call": "ship"},
+]
+
+
+def workflow(name="place", steps=STEPS, effect="write", **fields):
+    return {
+        "kind": "Workflow",
+        "name": name,
+        "env": "prod",
+        "description": "Place an order.",
+        "effect": effect,
+        "steps": steps,
+        **fields,
+    }
+
+
+@pytest.fixture
+async def shop(admin, provider):
+    """`faults` maps a capability to its next answers."""
+    faults = {}
+
+    def answer(request):
+        if waiting := faults.get(request.path[1:]):
+            fault = waiting.pop(0)
+            return (
+                web.json_response({"message": "No."}, status=fault)
+                if isinstance(fault, int)
+                else fault(request)
+            )
+        return {"id": f"{request.path[1:]}-1"}
+
+    provider.default = answer
+    provider.faults = faults
+    provider.log = lambda: [each.target[1:].partition("?")[0] for each in provider.received]
+    names = ["reserve", "release", "charge", "refund", "ship"]
+    await admin.apply(
+        [
+            workflow(),
+            card("look", provider.url + "/look"),
+            *(card(n, f"{provider.url}/{n}", effect="write") for n in names),
+        ]
+    )
+    return provider
+
+
+async def steps_of(client, run_id):
+    listed = await client.connection.call(pb.ListCallsRequest(parent=run_id), pb.ListCallsResponse)
+    return {each.step: each for each in listed.calls}
+
+
+async def test_a_run_passes_data_on_and_happens_once(database, admin, shop):
+    assert (await admin.find("place an order")).match == "place"
+    results = await asyncio.gather(
+        *(admin.call("place", {"sku": "A"}, idempotency_key="k") for _ in range(3))
+    )
+    done = await admin.wait(results[0].call_id, 10)
+
+    assert done.data == {name: {"id": f"{name}-1"} for name in ("reserve", "charge", "ship")}
+    assert [each.json for each in shop.received] == [
+        {"sku": "A"},
+        {"for": "reserve-1"},
+        {"sku": "A"},
+    ]
+    assert (await admin.call("place", {"sku": "A"})).replayed
+    assert {each.result.trace_id for each in (await steps_of(admin, done.call_id)).values()} == {
+        done.trace_id
+    }
+
+
+async def test_a_failure_compensates_in_reverse_and_frees_the_key(admin, shop):
+    shop.faults["ship"] = [422]
+    failed = await admin.call("place", {"sku": "A"}, idempotency_key="k")
+    assert (failed.outcome, failed.error.reason) == ("FAILED", "REJECTED")
+    assert shop.log() == ["reserve", "charge", "ship", "refund", "release"]
+    assert [each.json for each in shop.received[3:]] == [{"for": "reserve-1"}, {"id": "reserve-1"}]
+    assert (await admin.call("place", {"sku": "A"}, idempotency_key="k")).ok
+
+
+@pytest.mark.parametrize(
+    ("applied", "outcome", "then"), [(True, "OK", "ship"), (False, "FAILED", "release")]
+)
+async def test_a_doubtful_step_pauses_the_run_for_as_long_as_it_takes(
+    database, stack, admin, shop, applied, outcome, then
+):
+    shop.faults["charge"] = [drop]
+    paused = await admin.call("place", {"sku": "A"})
+    charge = (await steps_of(admin, paused.call_id))["charge"]
+    assert (paused.outcome, paused.waiting_for, charge.call_id in paused.note) == (
+        "PENDING",
+        "operator",
+        True,
+    )
+    for attempt in (admin.resolve(paused.call_id, applied=False), admin.deny(paused.call_id)):
+        with pytest.raises(ReachError, match="step"):
+            await attempt
+    store = stack.executor.database
+    store.skew = 60 * 86400
+    now = await store.now()
+    await store.write(lambda connection: queries.forget_some(now, connection))
+
+    await admin.resolve(charge.call_id, applied=applied)
+
+    assert (await admin.wait(paused.call_id, 10)).outcome == outcome
+    assert shop.log() == ["reserve", "charge", then]
+
+
+async def test_a_failed_compensation_waits_for_a_person_who_can_have_it_tried_again(admin, shop):
+    shop.faults |= {"ship": [422], "refund": [422, 422]}
+    paused = await admin.call("place", {"sku": "A"})
+    assert (paused.waiting_for, shop.log()[-1]) == ("operator", "refund")
+
+    await admin.resolve(
+        (await steps_of(admin, paused.call_id))["charge:undo"].call_id, applied=False
+    )
+
+    async def failed_again():
+        second = (await steps_of(admin, paused.call_id)).get("charge:undo:2")
+        return second if second and second.state == "FAILED" else None
+
+    await admin.resolve(
+        (await eventually(failed_again)).call_id, applied=True, note="Refunded by hand."
+    )
+    assert (await admin.wait(paused.call_id, 10)).outcome == "FAILED"
+    assert shop.log()[3:] == ["refund", "refund", "release"]
+
+
+async def test_a_run_is_never_failed_while_a_write_stands_that_it_cannot_undo(admin, shop):
+    await admin.apply(
+        [workflow("rash", [{"id": "a", "call": "charge"}, {"id": "b", "call": "ship"}])]
+    )
+    shop.faults["ship"] = [422]
+    paused = await admin.call("rash")
+    assert (paused.waiting_for, "no compensation" in paused.note) == ("operator", True)
+    assert (await admin.resolve(paused.call_id, applied=False)).state == "FAILED"
+
+
+async def test_branches_conditions_optional_steps_and_nesting(admin, shop):
+    async def once_both_are_here(_):
+        await eventually(lambda: shop.log().count("look") == 2)
+        return {"n": 1}
+
+    shop.faults |= {"look": [once_both_are_here] * 2, "refund": [422]}
+    steps = [
+        {"id": "a", "call": "look"},
+        {"id": "b", "call": "look", "parallel": True},
+        {"id": "never", "call": "release", "when": "steps.a.n + steps.b.n > 2"},
+        {"id": "inner", "call": "place"},
+        {"id": "extra", "call": "refund", "optional": True},
+    ]
+    shape = {"select": "[steps.never, steps.inner.ship.id, sources.a.entrypoint]"}
+    await admin.apply([workflow("outer", steps, result=shape)])
+    result = await admin.call("outer", {"sku": "A"})
+    assert (result.data, "extra failed" in result.warnings[-1]) == (
+        [None, "ship-1", "primary"],
+        True,
+    )
+    assert shop.log() == ["look", "look", "reserve", "charge", "ship", "refund"]
+
+
+@pytest.mark.parametrize("approve", [True, False])
+async def test_a_step_waits_for_approval_under_the_workflow_that_the_run_began_with(
+    admin, client_for, shop, approve
+):
+    steps = [STEPS[0], {"id": "wipe", "call": "wipe"}]
+    await admin.apply(
+        [
+            card("wipe", shop.url + "/wipe", effect="destructive"),
+            workflow("risky", steps, "destructive"),
+        ]
+    )
+    narrow, agent = (
+        await client_for("narrow", "risky", "reserve", "wipe"),
+        await client_for("agent", "*"),
+    )
+    assert (await narrow.call("risky")).error.reason == "PERMISSION_DENIED"
+    parked = await agent.call("risky", {"sku": "A"})
+    await admin.apply([workflow("risky", [*steps, STEPS[2]], "destructive")])
+    [inbox] = await admin.calls(waiting_for="approval")
+    assert (inbox.parent, inbox.step, shop.log()) == (parked.call_id, "wipe", ["reserve"])
+
+    await (admin.approve if approve else admin.deny)(inbox.call_id)
+
+    assert (await agent.wait(parked.call_id, 10)).ok is approve
+    assert shop.log() == ["reserve", "wipe" if approve else "release"]
+
+
+@pytest.mark.parametrize(
+    ("steps", "effect", "message"),
+    [
+        ([{"id": "a", "call": "nothing"}], "write", "no capability 'nothing'"),
+        ([{"id": "a", "call": "charge"}], "read", "effect must be"),
+        ([{"id": "a", "call": "bad"}], "write", "call one another"),
+        (
+            [{"id": "a", "call": "look", "after": ["b"]}, {"id": "b", "call": "look"}],
+            "read",
+            "wait for one another",
+        ),
+        (
+            [{"id": "a", "call": "look", "args": "steps.b"}, {"id": "b", "call": "look"}],
+            "read",
+            "ends before it",
+        ),
+    ],
+)
+async def test_a_workflow_is_checked_on_apply(admin, shop, steps, effect, message):
+    with pytest.raises(ReachError, match=message):
+        await admin.apply([workflow("bad", steps, effect)])
