@@ -145,7 +145,7 @@ class Desk:
         applied, note = request.outcome == call_pb2.OUTCOME_OK, request.note[:_MAX_NOTE_CHARACTERS]
         step = partial(rules.resolve, entry.id, caller.principal, applied, note)
         entry = await self._ledger.run(Needs.of_run(entry.id), step)
-        self._resumer.outdate_reads(entry)
+        await self._resumer.outdate_reads(entry)
         self._resumer.nudge()
         return pb.ResolveResponse(call=_record(caller, entry))
 

@@ -61,7 +61,7 @@ class Pipeline:
         counters: Counters,
         events: EventLog,
     ) -> None:
-        self.cache = ReadCache()
+        self.cache = ReadCache(counters)
         # Set by the service. It takes over a claimed run of a workflow, with the claim's token.
         self.begin_run: Callable[[Call, str], Awaitable[Result]]
         self.verifier = Verifier(mirror, courier, events)
@@ -212,7 +212,10 @@ class Pipeline:
             self._audited(call, result)
             return await self.begin_run(call, owner)
         if card.invalidates and result.outcome is not Outcome.FAILED:
-            self.cache.invalidate(decision.scope, card.invalidates)
+            try:
+                await self.cache.invalidate(decision.scope, card.invalidates)
+            except ReachError as error:
+                result.warnings.append(f"Other executors may serve cached reads. {error.message}")
         in_doubt = result.outcome is Outcome.UNKNOWN
         if in_doubt and await self.verifier.proves(
             call.caller, card, decision.arguments, call.trace_id
@@ -247,6 +250,8 @@ class Pipeline:
             try:
                 if spec.requires:
                     await check_prerequisites(call, decision, self.run)
+                if decision.card.invalidates:  # so that it is not sent if it could not say so
+                    await self.cache.invalidate(decision.scope, decision.card.invalidates)
                 if limits:
                     await charge(self._counters, call, limits)
             except ReachError as refusal:

@@ -47,12 +47,13 @@ class Resumer:
     def nudge(self) -> None:
         self._nudged.set()
 
-    def outdate_reads(self, entry: Entry) -> None:
+    async def outdate_reads(self, entry: Entry) -> None:
         """A doubtful write may have landed after the reads that followed it were cached."""
         scope = self._mirror.catalog.scope(entry.workspace, entry.env)
         found = scope.find(entry.read_request().name)
         if found and found.card and found.card.invalidates:
-            self._pipeline.cache.invalidate(scope, found.card.invalidates)
+            with suppress(ReachError):
+                await self._pipeline.cache.invalidate(scope, found.card.invalidates)
 
     async def run(self) -> None:
         forgot, complaint = 0.0, ""
@@ -137,7 +138,7 @@ class Resumer:
                 caller, card, request.arguments, request.trace_id
             ):
                 await self._ledger.on(entry.id, rules.resolve, "Reach", True, confirmed_by(card))
-                self.outdate_reads(entry)
+                await self.outdate_reads(entry)
 
     def _caller(self, request: Request) -> Caller:
         assert request.origin is not None

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
-from functools import partial
 from time import monotonic
 
 from agent_reach.errors import ReachError, Reason
@@ -11,7 +10,8 @@ from agent_reach.results import Result
 from agent_reach.v1 import executor_pb2 as pb
 from agent_reach.v1.traffic_pb2 import GetTrafficRequest, GetTrafficResponse
 from executor_svc.adapters.loading import Adapters
-from executor_svc.admission.counters import MemoryCounters
+from executor_svc.admission.bucket_stores import SqlBuckets, ValkeyBuckets
+from executor_svc.admission.counters import Counters
 from executor_svc.call import Call
 from executor_svc.db.database import Database
 from executor_svc.delivery.courier import Courier
@@ -38,7 +38,6 @@ from reach_core.ports import Invocation
 
 MAX_BATCH = 100
 _TIDY_INTERVAL = 10.0
-_QUOTA_FILE = "quotas.json"
 
 
 class ExecutorService:
@@ -48,13 +47,15 @@ class ExecutorService:
         url = settings.database.get_secret_value() if settings.database else None
         self.database = Database(url or home.path / "records.sqlite")
         self._mirror = mirror
-        self._guard = Guard(mirror, url, loopback_only=loopback_only)
+        valkey = settings.valkey.get_secret_value() if settings.valkey else None
+        self._shares_by = "valkey" if valkey else "sql"
+        self._guard = Guard(mirror, url, valkey, loopback_only=loopback_only)
         self._adapters = Adapters(self._guard, mirror)
         self._sender = Sender(self._adapters, mirror)
-        self._courier = Courier(mirror, self._sender)
-        self._counters = MemoryCounters(
-            home.read(_QUOTA_FILE) or "{}", partial(home.write, _QUOTA_FILE)
+        self._counters = Counters(
+            mirror, SqlBuckets(self.database), ValkeyBuckets(valkey) if valkey else None
         )
+        self._courier = Courier(mirror, self._sender, lambda: self._counters.executors)
         self._log = EventLog(self.database)
         self._ledger = Ledger(self.database)
         self._owner = Owner(home.path / "executors")
@@ -73,28 +74,29 @@ class ExecutorService:
 
     @property
     def stores(self) -> str:
-        return self.database.id
+        return f"{self.database.id}+{self._shares_by}"
 
     async def open(self) -> None:
         await self.database.open()
         await self._resumer.bury_the_dead()
+        await self._counters.settle()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._log.run())
             tasks.create_task(self.usage.run())
             tasks.create_task(self._guard.run())
+            tasks.create_task(self._counters.run())
             tasks.create_task(self._resumer.run())
             while True:
                 await asyncio.sleep(_TIDY_INTERVAL)
                 self._courier.lanes.forget_idle(monotonic())
-                await self._counters.save()
 
     async def close(self) -> None:
         await self.pipeline.finish()
         await self._ledger.repay()
         await self._log.flush()
-        await self._counters.save()
+        await self._counters.close()
         await self._adapters.close()
         await self.notices.close()
         await self.database.close()

@@ -7,3 +7,5 @@ class ExecutorSettings(BaseSettings):
 
     # postgresql://USER:PASSWORD@HOST/NAME. Default: SQLite in the state folder.
     database: SecretStr | None = None
+    # valkey://HOST:PORT, for quotas that executors share. Default: the database.
+    valkey: SecretStr | None = None

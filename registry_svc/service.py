@@ -225,7 +225,8 @@ class RegistryService:
                     raise ReachError(
                         Reason.CONFLICT,
                         f"The executor at {other.address} keeps its records elsewhere, so one "
-                        "write could happen twice. Give both the same REACH_DATABASE, or stop it.",
+                        "write could happen twice. Give both the same REACH_DATABASE and "
+                        "REACH_VALKEY, or stop it.",
                     )
             return await self._leases.join(request.member)
         require_role(caller, PROVIDERS, "Registering cards")

@@ -7,13 +7,16 @@ from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import msgspec
 
 from agent_reach import jsontext
 from agent_reach.durations import roughly
 from agent_reach.errors import ReachError, Reason
+from agent_reach.resources.capability import Cache
 from agent_reach.results import Result
+from executor_svc.admission.counters import Counters
 from executor_svc.call import Call
 from reach_core.access.decision import Decision
 from reach_core.catalog.card import Card
@@ -22,6 +25,8 @@ from reach_core.patterns import Patterns
 
 MAX_BYTES = 64 * 1024 * 1024
 _ENTRY_OVERHEAD = 400
+# A generation outlasts every entry from before it, those of reads still under way included.
+_CLOCK_MARGIN = 660.0
 # These say that the provider could not serve, not that it or Reach said no.
 _OUTAGES = {
     Reason.UNAVAILABLE,
@@ -42,29 +47,45 @@ class _Kept:
 
 
 class ReadCache:
-    def __init__(self, clock: Callable[[], float] = time.time, max_bytes: int = MAX_BYTES) -> None:
+    def __init__(
+        self, counters: Counters, clock: Callable[[], float] = time.time, max_bytes: int = MAX_BYTES
+    ) -> None:
         self.clock = clock
+        self._counters = counters
         self._max_bytes = max_bytes
         self._bytes = 0
         self._kept: OrderedDict[str, _Kept] = OrderedDict()
         self._flights: dict[str, asyncio.Task[Result]] = {}
         # Part of each key, so that a write also outdates the reads that are in flight.
         self._generations: dict[tuple[str, str], dict[str, int]] = defaultdict(dict)
+        self._cached: WeakKeyDictionary[Scope, list[tuple[str, Cache]]] = WeakKeyDictionary()
 
-    def invalidate(self, scope: Scope, names: Patterns) -> None:
+    async def invalidate(self, scope: Scope, names: Patterns) -> None:
+        """Raises `ReachError` if the other executors could not be told."""
         generations = self._generations[scope.workspace, scope.env]
         for name in generations:
             generations[name] += name in names
+        if (cached := self._cached.get(scope)) is None:
+            cards = (card for entry in scope.entries() for card in entry.cards)
+            cached = self._cached[scope] = [(c.name, c.spec.cache) for c in cards if c.spec.cache]
+        await self._counters.outdate(
+            {
+                _shared_key(scope, name): rule.ttl + (rule.stale_if_error or 0) + _CLOCK_MARGIN
+                for name, rule in cached
+                if name in names
+            }
+        )
 
     async def through(self, call: Call, decision: Decision, fetch: Fetch) -> Result:
         card, rule = decision.card, decision.card.spec.cache
         assert rule is not None
-        key = self._key(call, decision)
+        if (key := await self._key(call, decision)) is None:
+            return await fetch()
         if hit := self._serve(call, card, key, rule.ttl):
             return hit
         result = await self._fetch_once(call, key, fetch)
         if result.error and result.error.reason in _OUTAGES and rule.stale_if_error:
-            key = self._key(call, decision)  # a write may have come between
+            key = await self._key(call, decision) or ""  # a write may have come between
             if hit := self._serve(call, card, key, rule.ttl + rule.stale_if_error):
                 age = roughly(self.clock() - self._kept[key].fetched)
                 hit.warnings.append(
@@ -74,11 +95,14 @@ class ReadCache:
                 return hit
         return result
 
-    def _key(self, call: Call, decision: Decision) -> str:
+    async def _key(self, call: Call, decision: Decision) -> str | None:
+        """None while other executors' writes cannot be known."""
         scope, name = decision.scope, decision.card.name
+        if (shared := await self._counters.generation(_shared_key(scope, name))) is None:
+            return None
         generation = self._generations[scope.workspace, scope.env].setdefault(name, 0)
         version = call.invocation.expected_version
-        return call.scoped(name, decision.revision, generation, decision.arguments, version)
+        return call.scoped(name, decision.revision, generation, shared, decision.arguments, version)
 
     def _serve(self, call: Call, card: Card, key: str, longest: float) -> Result | None:
         kept, now = self._kept.get(key), self.clock()
@@ -123,6 +147,10 @@ class ReadCache:
         self._bytes += len(kept.result) + _ENTRY_OVERHEAD
         while self._bytes > self._max_bytes:
             self._bytes -= len(self._kept.popitem(last=False)[1].result) + _ENTRY_OVERHEAD
+
+
+def _shared_key(scope: Scope, name: str) -> str:
+    return f"{scope.workspace}/{scope.env}/cache/{name}"
 
 
 def _as_own(call: Call, result: Result) -> Result:

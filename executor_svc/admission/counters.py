@@ -1,88 +1,203 @@
-"""Token buckets."""
+"""Counting for quotas and the cache, so that more executors never mean more of either.
+
+An executor that is alone counts in memory and saves now and then. With others, or with Valkey,
+each count goes to the shared store, all that are queued in one step.
+"""
 
 import asyncio
-import math
+import random
 import time
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
-import msgspec
+import structlog
 
 from agent_reach.errors import ReachError, Reason
+from executor_svc.admission.bucket_stores import BucketStore, SqlBuckets
+from executor_svc.admission.buckets import Buckets, Limit, draw, refund
+from reach_core.catalog.mirror import Mirror
+
+log = structlog.get_logger()
+T = TypeVar("T")
+
+_PATIENCE = 1.0
+_STRICT_PATIENCE = 5.0
+# After a failure reads do not wait for the store again at once.
+_REST = 2.0
 
 
-class Limit(NamedTuple):
-    key: str
-    label: str  # for the agent
-    cost: float
-    capacity: float
-    per_second: float = 0.0
-    # One that never refills is kept until this time, and no restart may forget what it gave.
-    until: float = 0.0
+class _Step(NamedTuple):
+    keys: Collection[str]
+    run: Callable[[Buckets, float], Any]
+    done: asyncio.Future[Any]
 
 
-class Counters(Protocol):
-    async def take(self, limits: Sequence[Limit], max_wait: float) -> list[float]:
-        """What each bucket would hold after its cost; below zero is a debt to wait off.
-
-        All are drawn from if no debt takes longer than `max_wait`, else none. A negative
-        `max_wait` only looks.
-        """
-
-    async def give_back(self, limits: Sequence[Limit]) -> None: ...
-
-
-def wait_for(limit: Limit, left: float) -> float:
-    if left > -1e-9:
-        return 0.0
-    return -left / limit.per_second if limit.per_second else math.inf
-
-
-class MemoryCounters:
-    """`saved` is what `write` was last given; `write` blocks, and may raise OSError."""
-
+class Counters:
     def __init__(
-        self, saved: str, write: Callable[[str], None], clock: Callable[[], float] = time.time
+        self,
+        mirror: Mirror,
+        database: SqlBuckets,
+        valkey: BucketStore | None,
+        clock: Callable[[], float] = time.time,
     ) -> None:
-        self._saved, self._write, self._clock = saved, write, clock
-        self._saving = asyncio.Lock()
-        # Tokens, when they were counted, and when the bucket can be forgotten.
-        self._buckets = msgspec.json.decode(saved, type=dict[str, tuple[float, float, float]])
+        self._mirror, self._database, self._clock = mirror, database, clock
+        self._store = valkey or database
+        self._memory: Buckets = {}
+        self._saved: Buckets = {}
+        self._alone = False
+        self._members: object = None
+        self.executors = 1
+        # Changes whenever counting moves between memory and the store.
+        self._era = 0
+        self._queue: list[_Step] = []
+        self._writing: asyncio.Task[None] | None = None
+        self._rest_until = 0.0
 
-    async def take(self, limits: Sequence[Limit], max_wait: float) -> list[float]:
-        now = self._clock()
-        left = [self._tokens(limit, now) - limit.cost for limit in limits]
-        if max(map(wait_for, limits, left)) <= max_wait:
-            for limit, tokens in zip(limits, left, strict=True):
-                self._set(limit, tokens, now)
-            if any(limit.until for limit in limits) and not await self.save():
-                await self.give_back(limits)
-                raise ReachError(
-                    Reason.UNAVAILABLE, "Reach cannot write its state folder.", retry_after=5.0
-                )
-        return left
+    async def take(self, limits: Sequence[Limit], max_wait: float, *, strict: bool) -> list[float]:
+        """See `draw`. Without the store, a `strict` call is refused and others count in memory."""
+        return await self._count(limits, partial(draw, limits, max_wait), strict)
 
     async def give_back(self, limits: Sequence[Limit]) -> None:
+        with suppress(ReachError):
+            await self._count(limits, partial(refund, limits), strict=False)
+
+    async def generation(self, key: str) -> tuple[int, float] | None:
+        """Changes with each `outdate` on any executor. None if that cannot be known now."""
+        if self._is_alone():
+            return self._era, 0.0
+        try:
+            return self._era, await self._shared(
+                [key], lambda buckets, _: buckets.get(key, (0.0,))[0], strict=False
+            )
+        except ReachError:
+            return None
+
+    async def outdate(self, lifetimes: dict[str, float]) -> None:
+        """Raises `ReachError`. A key is remembered for its lifetime, in seconds."""
+
+        def stamp(buckets: Buckets, now: float) -> None:
+            buckets.update(
+                {key: (random.random(), now, now + life) for key, life in lifetimes.items()}
+            )
+
+        if lifetimes and not self._is_alone():
+            await self._shared(lifetimes, stamp, strict=True)
+
+    async def run(self) -> None:
+        """Follow the members, so that counting moves as soon as another executor comes or goes."""
+        seen = None
+        while True:
+            await self.settle()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(10):
+                    while seen is (catalog := self._mirror.catalog).members:
+                        await self._mirror.changed(catalog)
+            seen = self._mirror.catalog.members
+
+    async def settle(self) -> None:
+        """Save what was counted in memory, and take counting over if no one else is left."""
+        self._is_alone()
         now = self._clock()
-        for limit in limits:
-            self._set(limit, min(self._tokens(limit, now) + limit.cost, limit.capacity), now)
+        self._memory = {key: each for key, each in self._memory.items() if each[2] > now}
+        if self._store is not self._database:
+            return
+        with suppress(ReachError):  # the resumer reports a lost database
+            unsaved = {
+                key: each for key, each in self._memory.items() if each != self._saved.get(key)
+            }
+            if unsaved:
+                await self._database.update((), lambda buckets: buckets.update(unsaved))
+                await self._database.forget(now)
+            self._saved = {
+                key: each for key, each in (self._saved | unsaved).items() if each[2] > now
+            }
+            if not self._alone and self.executors == 1:
+                self._saved = await self._database.load()
+                self._memory, self._alone, self._era = (
+                    dict(self._saved),
+                    self.executors == 1,
+                    self._era + 1,
+                )
 
-    async def save(self) -> bool:
-        async with self._saving:
-            now = self._clock()
-            self._buckets = {key: each for key, each in self._buckets.items() if each[2] > now}
-            if (text := msgspec.json.encode(self._buckets).decode()) != self._saved:
-                try:
-                    await asyncio.to_thread(self._write, text)
-                except OSError:
-                    return False
-                self._saved = text
-            return True
+    async def close(self) -> None:
+        await self.settle()
+        await self._store.close()
 
-    def _tokens(self, limit: Limit, now: float) -> float:
-        tokens, counted, _ = self._buckets.get(limit.key, (limit.capacity, now, now))
-        return min(tokens + max(now - counted, 0) * limit.per_second, limit.capacity)
+    def _is_alone(self) -> bool:
+        catalog = self._mirror.catalog
+        if catalog.members is not self._members:
+            self._members, self.executors = (
+                catalog.members,
+                max(len(catalog.running("executor")), 1),
+            )
+            if self._alone and self.executors > 1:
+                self._alone, self._era = False, self._era + 1
+        return self._alone
 
-    def _set(self, limit: Limit, tokens: float, now: float) -> None:
-        until = limit.until or now + (limit.capacity - tokens) / limit.per_second
-        self._buckets[limit.key] = tokens, now, until
+    async def _count(
+        self, limits: Sequence[Limit], step: Callable[[Buckets, float], T], strict: bool
+    ) -> T:
+        lasting = any(limit.until for limit in limits)
+        if self._is_alone():
+            outcome = step(self._memory, self._clock())
+            if lasting:
+                kept = {
+                    each.key: self._memory[each.key] for each in limits if each.key in self._memory
+                }
+                await self._shared((), lambda buckets, _: buckets.update(kept), strict=True)
+            return outcome
+        try:
+            return await self._shared(
+                [limit.key for limit in limits], step, strict=strict or lasting
+            )
+        except ReachError:
+            if strict or lasting:
+                raise
+            return step(self._memory, self._clock())
+
+    async def _shared(
+        self, keys: Collection[str], step: Callable[[Buckets, float], T], *, strict: bool
+    ) -> T:
+        late = ReachError(
+            Reason.UNAVAILABLE, "Reach's store of quotas does not answer.", retry_after=5.0
+        )
+        if not strict and time.monotonic() < self._rest_until:
+            raise late
+        done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._queue.append(_Step(keys, step, done))
+        if self._writing is None or self._writing.done():
+            self._writing = asyncio.create_task(self._write())
+        try:
+            async with asyncio.timeout(_STRICT_PATIENCE if strict else _PATIENCE):
+                return await done
+        except (TimeoutError, ReachError) as error:
+            if time.monotonic() > self._rest_until + 30:
+                log.warning(
+                    "quotas cannot be shared; writes under one are stopped", cause=str(error)
+                )
+            self._rest_until = time.monotonic() + _REST
+            raise error if isinstance(error, ReachError) else late from None
+
+    async def _write(self) -> None:
+        while steps := [step for step in self._queue if not step.done.done()]:
+            self._queue = []
+            keys = {key for step in steps for key in step.keys}
+            try:
+                outcomes = await self._store.update(keys, partial(self._run_all, steps))
+            except ReachError as error:
+                outcomes = [error] * len(steps)
+            for step, outcome in zip(steps, outcomes, strict=True):
+                if not step.done.done():
+                    finish = (
+                        step.done.set_exception
+                        if isinstance(outcome, ReachError)
+                        else step.done.set_result
+                    )
+                    finish(outcome)
+        self._queue = []
+
+    def _run_all(self, steps: list[_Step], buckets: Buckets) -> list[Any]:
+        now = self._clock()
+        return [step.run(buckets, now) for step in steps]

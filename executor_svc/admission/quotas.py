@@ -6,7 +6,8 @@ from time import monotonic
 
 from agent_reach.durations import parse_duration, roughly
 from agent_reach.errors import ReachError, Reason
-from executor_svc.admission.counters import Counters, Limit, wait_for
+from executor_svc.admission.buckets import Limit, wait_for
+from executor_svc.admission.counters import Counters
 from executor_svc.call import Call
 from reach_core.access.caller import Caller
 from reach_core.access.decision import Decision
@@ -69,7 +70,8 @@ async def charge(counters: Counters, call: Call, limits: list[Limit], *, dry: bo
             )
     # Half of the time is kept for the call itself.
     patience = max(min(call.invocation.wait, (call.deadline - monotonic()) / 2), 0.0)
-    left = await counters.take(limits, -1 if dry else patience)
+    strict = not (call.card and call.card.is_read)
+    left = await counters.take(limits, -1 if dry else patience, strict=strict)
     wait, tightest = max(zip(map(wait_for, limits, left), limits, strict=True))
     if wait == math.inf:
         raise ReachError(

@@ -106,3 +106,13 @@ rollups = Table(
     Column("cost", Double, nullable=False),
     sqlite_with_rowid=False,
 )
+
+# Quotas, and the cache's generations; see `admission/buckets.py`.
+buckets = Table(
+    "buckets",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("tokens", Double, nullable=False),
+    Column("counted", Double, nullable=False),
+    Column("until", Double, nullable=False),
+)

@@ -1,6 +1,7 @@
 """The attempts of one call, within its deadline. Nothing else in Reach retries a provider."""
 
 import asyncio
+from collections.abc import Callable
 from random import Random
 from time import monotonic, time
 
@@ -29,10 +30,17 @@ _LOGIN_FAULTS = (Reason.CREDENTIAL_FAILED, Reason.END_USER_REQUIRED)
 
 
 class Courier:
-    def __init__(self, mirror: Mirror, sender: Sender, random: Random | None = None) -> None:
+    def __init__(
+        self,
+        mirror: Mirror,
+        sender: Sender,
+        executors: Callable[[], int],
+        random: Random | None = None,
+    ) -> None:
         self.lanes = Lanes()
         self._mirror = mirror
         self._sender = sender
+        self._executors = executors
         self._random = random or Random()
 
     async def deliver(self, call: Call, decision: Decision) -> Result:
@@ -95,7 +103,7 @@ class Courier:
         target, arguments = route
         endpoint, reading = target.endpoint, None
         lane.used = started
-        if lane.origin.in_flight >= endpoint.spec.max_concurrency:
+        if lane.origin.in_flight * self._executors() >= endpoint.spec.max_concurrency:
             message = f"{lane.origin.in_flight} requests to its provider are already under way"
             answer = Answer(Delivery.NOT_SENT, Reason.OVERLOADED, message, retry_after=0.2)
         elif (permit := lane.breaker.permit(started)) is None:

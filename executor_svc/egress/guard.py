@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from urllib.parse import urlsplit
 
 from agent_reach.errors import Reason
 from agent_reach.results import Delivery
@@ -38,10 +39,19 @@ def permitted(rules: Rules, hosts: Sequence[str], port: int) -> list[str]:
 
 
 class Guard:
-    def __init__(self, mirror: Mirror, database: str | None, *, loopback_only: bool) -> None:
+    def __init__(
+        self,
+        mirror: Mirror,
+        database: str | None,
+        valkey: str | None = None,
+        *,
+        loopback_only: bool,
+    ) -> None:
         self._mirror = mirror
         self._loopback_only = loopback_only
         self._database = set(database_endpoints(database))
+        if valkey and (place := urlsplit(valkey)).hostname:
+            self._database.add((place.hostname, place.port or 6379))
         self._stores = Stores()
         self._seen: Catalog | None = None
         self._rules: dict[str, Rules] = {}

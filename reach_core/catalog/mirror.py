@@ -82,6 +82,16 @@ class Mirror:
             await self._published.wait()
         return self.catalog
 
+    async def export(self) -> tuple[int, dict[str, str]]:
+        async with self._applying:
+            return self.catalog.revision, dict(self._records)
+
+    async def restore(self, revision: int, records: dict[str, str], silence: float) -> None:
+        """Start from what `export` gave, unless the registry has answered meanwhile."""
+        if not (self.catalog.revision or self._applying.locked()):
+            self._confirmed = self._clock() - silence
+            await self._apply(revision, records)
+
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             following = tasks.create_task(self._follow())

@@ -121,7 +121,7 @@ class Allowance:
         return cls(quota, principals, Patterns(quota.capabilities))
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, slots=True, weakref_slot=True, eq=False)
 class Scope:
     """One environment of one workspace. `listings` keeps its identity while no card changes."""
 

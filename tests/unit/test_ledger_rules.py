@@ -9,7 +9,7 @@ from sqlalchemy import create_engine
 
 from agent_reach import ReachError, jsontext
 from agent_reach.results import Failure, Outcome, Result
-from executor_svc.admission.counters import Limit, MemoryCounters
+from executor_svc.admission.buckets import Limit, draw
 from executor_svc.db.tables import metadata
 from executor_svc.ledger import rules
 from executor_svc.ledger.book import Needs, SqlBook
@@ -98,17 +98,10 @@ def test_no_key_is_applied_twice_and_a_lock_has_one_holder(steps):
 
 @settings(derandomize=True)
 @given(st.lists(st.tuples(st.floats(0, 3), st.integers(1, 5)), max_size=60))
-async def test_buckets_never_admit_more_than_their_rate_and_burst(calls):
-    now, spent, saved = 0.0, 0, ["{}"]
-
-    def clock():
-        return now
-
-    counters = MemoryCounters("{}", saved.append, clock)
-    for pause, cost in calls:
+def test_buckets_never_admit_more_than_their_rate_and_burst_whatever_the_clocks(calls):
+    now, spent, buckets = 0.0, 0, {}
+    for position, (pause, cost) in enumerate(calls):
         now += pause
         limits = [Limit("a", "", cost, 5, 1), Limit("b", "", cost, 20, 0.5)]
-        spent += cost * (min(await counters.take(limits, 0)) > -1e-9)
-        await counters.save()
-        counters = MemoryCounters(saved[-1], saved.append, clock)
+        spent += cost * (min(draw(limits, 0, buckets, now - position % 2)) > -1e-9)
         assert spent <= min(5 + now, 20 + now / 2) + 1e-6

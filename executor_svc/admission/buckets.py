@@ -1,0 +1,55 @@
+"""Token buckets. Free of I/O, and told the time."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+# Tokens, when they were counted, and when the bucket can be forgotten.
+Bucket = tuple[float, float, float]
+Buckets = dict[str, Bucket]
+
+
+class Limit(NamedTuple):
+    key: str
+    label: str  # for the agent
+    cost: float
+    capacity: float
+    per_second: float = 0.0
+    # One that never refills is kept until this time, and no restart may forget what it gave.
+    until: float = 0.0
+
+
+def wait_for(limit: Limit, left: float) -> float:
+    if left > -1e-9:
+        return 0.0
+    return -left / limit.per_second if limit.per_second else math.inf
+
+
+def draw(limits: Sequence[Limit], max_wait: float, buckets: Buckets, now: float) -> list[float]:
+    """What each bucket would hold after its cost; below zero is a debt to wait off.
+
+    All are drawn from if no debt takes longer than `max_wait`, else none. A negative `max_wait`
+    only looks.
+    """
+    left = [_tokens(limit, buckets, now) - limit.cost for limit in limits]
+    if max(map(wait_for, limits, left)) <= max_wait:
+        for limit, tokens in zip(limits, left, strict=True):
+            _set(limit, tokens, buckets, now)
+    return left
+
+
+def refund(limits: Sequence[Limit], buckets: Buckets, now: float) -> None:
+    for limit in limits:
+        _set(limit, min(_tokens(limit, buckets, now) + limit.cost, limit.capacity), buckets, now)
+
+
+def _tokens(limit: Limit, buckets: Buckets, now: float) -> float:
+    tokens, counted, _ = buckets.get(limit.key, (limit.capacity, now, now))
+    return min(tokens + max(now - counted, 0) * limit.per_second, limit.capacity)
+
+
+def _set(limit: Limit, tokens: float, buckets: Buckets, now: float) -> None:
+    # Never backwards, or executors whose clocks differ would count the same seconds twice.
+    counted = max(now, buckets[limit.key][1]) if limit.key in buckets else now
+    until = limit.until or counted + (limit.capacity - tokens) / limit.per_second
+    buckets[limit.key] = tokens, counted, until
