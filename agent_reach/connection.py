@@ -2,7 +2,9 @@
 
 import os
 import sys
+import time
 from collections.abc import AsyncGenerator, Coroutine, Iterator, Mapping
+from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from typing import Any, Self, TypeVar
@@ -12,6 +14,7 @@ from google.protobuf.message import Message
 
 from agent_reach.errors import ReachError, Reason
 from agent_reach.home import Home
+from agent_reach.routes import Routes
 from agent_reach.status import from_status
 from agent_reach.tls import Tls, handshake_failure, stamp
 from agent_reach.v1 import executor_pb2, prober_pb2, registry_pb2, router_pb2
@@ -21,6 +24,18 @@ T = TypeVar("T")
 
 MAX_MESSAGE_BYTES = 72 * 1024 * 1024
 DEFAULT_TIMEOUT = 30.0
+_REFRESH_TIMEOUT = 0.5
+# Any other may go to a second replica after a lost answer. For calls, the ledger makes that safe.
+_UNREPEATABLE = {
+    "CreateApiKey",
+    "RotateApiKey",
+    "Rollback",
+    "Delete",
+    "Approve",
+    "Resolve",
+    "Probe",
+    "Notify",
+}
 SESSION, WORKSPACE = "x-reach-session", "x-reach-workspace"
 
 CHANNEL_OPTIONS = [
@@ -54,8 +69,8 @@ _RPCS = {
 class Connection:
     """Sends requests to whichever process serves them.
 
-    The given address is tried first, and `ListMembers` is asked only for a service that is not
-    there. What was learnt is kept, so calls go on while the registry is down.
+    It starts from one address or several, learns the members, spreads requests over them and fails
+    over. What was learnt is kept, so calls go on while the registry is down.
 
     TLS is chosen once, for the given address and every member found through it. `local` describes
     the server on this machine, in place of `Home.addresses()`.
@@ -78,7 +93,9 @@ class Connection:
         home = Home()
         self._local = home.addresses() if local is None else local
         url = url or os.environ.get("REACH_URL") or self._local.get("grpc", "")
-        scheme, _, address = url.rpartition("://")
+        scheme = url.partition("://")[0] if "://" in url else ""
+        seeds = [each.strip().rpartition("://")[2] for each in url.split(",")]
+        address = seeds[0]
         if not address:
             raise ReachError(
                 Reason.UNAVAILABLE,
@@ -103,7 +120,6 @@ class Connection:
                 f"No usable API key for {address}. Set REACH_API_KEY to one that "
                 "`reach api-key create PRINCIPAL` made.",
             )
-        self.address = address
         presented = {
             "authorization": f"Bearer {key}",
             SESSION: session or os.environ.get("REACH_SESSION", ""),
@@ -111,13 +127,18 @@ class Connection:
         }
         self._metadata = _sendable(presented)
         self._blocking = blocking
-        self._routes: dict[str, str] = {}
+        self._routes = Routes(seeds, time.monotonic())
         self._channels: dict[str, Any] = {}
         self._callables: dict[tuple[str, str], Any] = {}
         self._superseded: list[Any] = []
         self._stamp = self._stamp_now()
         if self.tls:
             self.tls.credentials()  # a bad file is reported here, not by the first call
+
+    @property
+    def address(self) -> str:
+        """The registry in use."""
+        return self._routes.pick("registry", time.monotonic()) or self._routes.seeds[0]
 
     def presenting(self, authorization: str, session: str = "", workspace: str = "") -> Self:
         """The same channels, under another's login. Only the original is closed."""
@@ -152,27 +173,29 @@ class Connection:
     ) -> M:
         """One unary RPC. `address` picks a member instead of letting discovery choose."""
         service, path = _RPCS[request.DESCRIPTOR.full_name]
-        rerouted = address is not None
         metadata = self._presenting(session, workspace, traceparent)
+        tried: list[str] = []
+        target = address or await self._first(service)
         while True:
-            target = address or self._routes.get(service, self.address)
             method = self._callable(target, "unary_unary", path, response)
             try:
                 answer = method(request, timeout=timeout, metadata=metadata)
                 result: M = answer if self._blocking else await answer
                 return result
             except grpc.RpcError as error:
-                await self._reroute(service, target, error, rerouted)
-                rerouted = True
+                if address:
+                    raise self.explain(error, target) from None
+                again = path.rpartition("/")[2] not in _UNREPEATABLE
+                target = await self._next(service, target, error, tried, again)
 
     async def stream(
         self, request: Message, response: type[M], *, session: str = ""
     ) -> AsyncGenerator[M, None]:
         """One server stream."""
         service, path = _RPCS[request.DESCRIPTOR.full_name]
-        rerouted = False
+        tried: list[str] = []
+        target = await self._first(service)
         while True:
-            target = self._routes.get(service, self.address)
             method = self._callable(target, "unary_stream", path, response)
             call = method(request, metadata=self._presenting(session))
             try:
@@ -184,8 +207,7 @@ class Connection:
                         yield message
                 return
             except grpc.RpcError as error:
-                await self._reroute(service, target, error, rerouted)
-                rerouted = True
+                target = await self._next(service, target, error, tried, again=False)
             finally:
                 call.cancel()
 
@@ -196,9 +218,10 @@ class Connection:
         method = self._callable(self.address, "stream_stream", path, registry_pb2.RegisterResponse)
         return method(metadata=self._metadata)
 
-    async def members(self) -> list[registry_pb2.Member]:
+    async def members(self, timeout: float = 5.0) -> list[registry_pb2.Member]:
         request = registry_pb2.ListMembersRequest()
-        listed = await self.call(request, registry_pb2.ListMembersResponse, timeout=5)
+        listed = await self.call(request, registry_pb2.ListMembersResponse, timeout=timeout)
+        self._routes.learn(listed.members)
         return list(listed.members)
 
     async def settle(self, revision: int, *, drain_instance: str = "") -> list[str]:
@@ -230,6 +253,9 @@ class Connection:
                 lagging.append(member.address)
         return lagging
 
+    def avoid(self, address: str) -> None:
+        self._routes.avoid(address, time.monotonic())
+
     def explain(self, error: Any, address: str) -> ReachError:
         if error.code() is grpc.StatusCode.UNAVAILABLE:
             self._notice_renewal()
@@ -247,21 +273,41 @@ class Connection:
         extra = _sendable({SESSION: session, WORKSPACE: workspace, "traceparent": traceparent})
         return tuple(dict(self._metadata + extra).items())
 
-    async def _reroute(self, service: str, target: str, error: Any, rerouted: bool) -> None:
-        """Return if the request never ran and now has a better route; else raise its error."""
-        absent = error.code() is grpc.StatusCode.UNIMPLEMENTED
-        if service == "registry" or rerouted or not absent:
-            if error.code() is grpc.StatusCode.UNAVAILABLE:
-                self._routes.pop(service, None)
-            raise self.explain(error, target) from None
-        serving = [each.address for each in await self.members() if service in each.services]
-        if not serving:
-            raise ReachError(
-                Reason.UNAVAILABLE,
-                f"No {service} is running. Start one with `reach serve {service}`.",
-            )
-        # A member that was killed stays listed until its lease ends, so prefer the newest.
-        self._routes[service] = serving[-1]
+    async def _first(self, service: str) -> str:
+        if service != "registry" and self._routes.wants_members(time.monotonic()):
+            with suppress(ReachError):
+                await self.members(_REFRESH_TIMEOUT)
+        if (target := self._routes.pick(service, time.monotonic())) is None:
+            await self.members()
+        return target or self._routes.pick(service, time.monotonic()) or self._routes.seeds[0]
+
+    async def _next(
+        self, service: str, target: str, error: Any, tried: list[str], again: bool
+    ) -> str:
+        """Another address for a request that never ran or may be sent `again`; else raises."""
+        code, failure = error.code(), self.explain(error, target)
+        tried.append(target)
+        # A server that is stopping cancels the requests that it has not begun.
+        lost = code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
+        unsent = lost and "failed to connect" in (error.details() or "")
+        if unsent and self._channels.pop(target, None):
+            # It would refuse calls until its next try, even if the server is back by then.
+            for key in [key for key in list(self._callables) if key[0] == target]:
+                self._callables.pop(key, None)
+        if lost or code is grpc.StatusCode.DEADLINE_EXCEEDED:
+            self.avoid(target)
+        if code is grpc.StatusCode.UNIMPLEMENTED:
+            self._routes.absent(service, target)
+            advice = f"Start one with `reach serve {service}`."
+            failure = ReachError(Reason.UNAVAILABLE, f"No {service} is running there. {advice}")
+        elif not (unsent or (lost and again)):
+            raise failure from None
+        if self._routes.pick(service, time.monotonic(), tried) is None and service != "registry":
+            with suppress(ReachError):
+                await self.members(_REFRESH_TIMEOUT if lost else 5.0)
+        if following := self._routes.pick(service, time.monotonic(), tried):
+            return following
+        raise failure from None
 
     def _callable(self, address: str, shape: str, path: str, response: type[Message]) -> Any:
         if (found := self._callables.get((address, path))) is None:

@@ -29,6 +29,7 @@ class Lease:
         self._registration = registration
         self._leaving = asyncio.Event()
         self._stream: Any = None
+        self._address = ""
         self._heartbeat = 0.0
         self._keeper: asyncio.Task[int | None] | None = None
 
@@ -86,6 +87,7 @@ class Lease:
                 await self._rest(random.uniform(0.1, 1) * (1 if error.reason in _PASSING else 10))
 
     async def _register(self) -> int:
+        self._address = self._connection.address
         self._stream = self._connection.register()
         response = await self._exchange(self._registration, _REGISTER_TIMEOUT)
         self._heartbeat = to_seconds(response.heartbeat)
@@ -102,11 +104,12 @@ class Lease:
                     await self._stream.write(request)
                 response = await self._stream.read()
         except grpc.aio.AioRpcError as error:
-            raise self._connection.explain(error, self._connection.address) from None
+            raise self._connection.explain(error, self._address) from None
         except TimeoutError:
             pass
         finally:
             if not isinstance(response, RegisterResponse):
+                self._connection.avoid(self._address)
                 self._hang_up()
         if not isinstance(response, RegisterResponse):
             raise ReachError(Reason.UNAVAILABLE, "The registry stopped answering.")

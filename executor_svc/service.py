@@ -146,7 +146,7 @@ class ExecutorService:
         finally:
             spec = target.card.spec.probe
             if target.card.invalidates and spec and not spec.dry_run:
-                self.pipeline.cache.invalidate(scope, target.card.invalidates)
+                await self.pipeline.cache.invalidate(scope, target.card.invalidates)
 
     async def await_revision(
         self, caller: Caller, request: pb.AwaitRevisionRequest

@@ -21,6 +21,7 @@ from agent_reach.v1.registry_pb2 import Member, RegisterRequest
 from reach_core.access.api_keys import new_key
 from reach_core.access.gate import Gate
 from reach_core.catalog.mirror import Mirror
+from reach_core.catalog.saved import SavedMirror
 from reach_core.file_lock import try_lock
 from reach_core.ports import Calls
 from reach_core.serving.events import EventSink
@@ -38,6 +39,8 @@ from reach_stack.tls import ServerTls
 log = structlog.get_logger()
 
 _JOIN_PATIENCE = 30.0
+# After this without the registry, a process starts from its saved mirror if it has one.
+_SNAPSHOT_PATIENCE = 3.0
 
 
 class Stack:
@@ -63,6 +66,8 @@ class Stack:
         self.member_id = secrets.token_hex(6)
         self.grpc = self.http = self.admin_key = self._stores = ""
         self._metrics, self._rpcs = Metrics(), RpcMeter()
+        self._saved: SavedMirror | None = None
+        self._restored = False
         self._cleanup = AsyncExitStack()
         self._tasks: list[asyncio.Task[None]] = []
 
@@ -109,7 +114,7 @@ class Stack:
             gate = await self._start_registry(server, service_key)
         else:
             connection = await self._connect(*self._registry_elsewhere(), self.home.addresses())
-            gate = await self._start_mirror(Mirror(RemoteFeed(connection)))
+            gate = await self._start_mirror(Mirror(RemoteFeed(connection)), saved=True)
         self._metrics.sources += [partial(read_mirror, gate.mirror), self._rpcs.read]
         if settings.metrics_port is not None:
             metrics = listen(settings.host, settings.metrics_port, "REACH_METRICS_PORT")
@@ -140,8 +145,16 @@ class Stack:
             etcd=settings.etcd if "registry" in services else "",
         )
         lease = Lease(connection, RegisterRequest(member=member))
-        await gate.mirror.reached(await lease.acquire(_JOIN_PATIENCE))
+        if self._saved and self._restored and self._saved.stores == self._stores:
+            log.warning("no registry; started from the saved mirror")
+            lease.keep_trying()
+        else:
+            await gate.mirror.reached(await lease.acquire(_JOIN_PATIENCE))
         self._cleanup.push_async_callback(lease.withdraw)
+        if self._saved:
+            self._saved.stores = self._stores
+            self._cleanup.push_async_callback(self._saved.save)
+            self._spawn(self._saved.run())
         if prober:
             self._spawn(prober())
         if "registry" in services:
@@ -211,12 +224,18 @@ class Stack:
         self._add(server, "registry", rpc, registry_pb2_grpc.add_RegistryServiceServicer_to_server)
         return gate
 
-    async def _start_mirror(self, mirror: Mirror) -> Gate:
+    async def _start_mirror(self, mirror: Mirror, *, saved: bool = False) -> Gate:
         self.mirror = mirror
         running = self._spawn(mirror.run())
-        loaded = asyncio.create_task(mirror.reached(1))
+        first = [running, loaded := asyncio.create_task(mirror.reached(1))]
         try:
-            await asyncio.wait([running, loaded], return_when=asyncio.FIRST_COMPLETED)
+            if saved:
+                self._saved = SavedMirror(mirror, self.home, "-".join(self.settings.services))
+                done, _ = await asyncio.wait(
+                    first, timeout=_SNAPSHOT_PATIENCE, return_when=asyncio.FIRST_COMPLETED
+                )
+                self._restored = not done and await self._saved.restore()
+            await asyncio.wait(first, return_when=asyncio.FIRST_COMPLETED)
         finally:
             loaded.cancel()
         if running.done():

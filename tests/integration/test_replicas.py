@@ -1,6 +1,7 @@
 """Several executors, which must behave as one."""
 
 import asyncio
+import json
 import socket
 import subprocess
 from contextlib import AsyncExitStack, suppress
@@ -8,6 +9,7 @@ from contextlib import AsyncExitStack, suppress
 import pytest
 
 from agent_reach import AsyncClient
+from agent_reach.home import Home
 from reach_stack.programs import find_program
 from tests.support.cards import card
 from tests.support.stacks import free_port
@@ -80,3 +82,57 @@ async def test_without_valkey_writes_under_a_quota_stop_and_reads_go_on(
     assert len(replica.received) == sent
     assert (await two.call("sms")).ok
     assert [(await two.call("stock")).cached for _ in range(2)] == [False, False]
+
+
+async def test_a_rolling_restart_of_every_service_loses_no_call(processes, local_etcd, provider):
+    names = {
+        "registry-1": ["--etcd", local_etcd.target],
+        "registry-2": ["--etcd", local_etcd.target],
+    }
+    for name, options in names.items():
+        await processes.start(name, *options)
+    url = ",".join(map(processes.address, names))
+    names |= {"executor-1": ["--url", url], "executor-2": ["--url", url]}
+    await asyncio.gather(*(processes.start(name, *names[name]) for name in list(names)[2:]))
+    results = []
+
+    async def load(reach, worker):
+        for n in range(worker, 1_000_000, 4):
+            results.append(await reach.call(["read", "write"][worker % 2], {"n": n}))
+
+    async with AsyncClient(url, Home().read("admin.key")) as reach:
+        await reach.apply([card("read", provider.url), card("write", provider.url, effect="write")])
+        workers = [asyncio.create_task(load(reach, worker)) for worker in range(4)]
+        for name, options in names.items():
+            assert await processes.stop(name) == 0
+            await reach.apply([card(name, provider.url)])
+            await processes.start(name, *options)
+        assert not any(worker.done() for worker in workers)
+        for worker in workers:
+            worker.cancel()
+    written = [each.json["n"] for each in provider.received if each.body]
+    assert {each.outcome for each in results} == {"OK"}
+    assert len(written) == len(set(written)) > 0
+
+
+async def test_without_a_registry_an_executor_restarts_from_its_saved_mirror(
+    processes, make_stack, provider
+):
+    await processes.start("registry")
+    await processes.start("executor")
+    async with AsyncClient() as reach:
+        await reach.apply([card("read", provider.url), card("write", provider.url, effect="write")])
+    await processes.stop("executor")
+    processes.kill("registry")
+    saved = json.loads(Home().read("mirror-executor.json"))
+    outcomes = []
+    for age in (0, 301):
+        Home().write(
+            "mirror-executor.json", json.dumps(saved | {"confirmed": saved["confirmed"] - age})
+        )
+        stack = await make_stack("executor")
+        async with AsyncClient(stack.grpc, Home().read("admin.key")) as reach:
+            outcomes.append(
+                [(await reach.call(name, {"age": age})).ok for name in ("read", "write")]
+            )
+    assert (outcomes, len(provider.received)) == ([[True, True], [True, False]], 3)
