@@ -18,6 +18,10 @@ class StackSettings(BaseSettings):
     host: str = "127.0.0.1"
     port: int = Field(7470, ge=0, le=65535)
     http_port: int = Field(7471, ge=0, le=65535)
+    # Executor processes, this one included.
+    workers: int = Field(1, ge=1, le=256)
+    # For a worker: the descriptor of the HTTP socket that it inherited.
+    http_socket: int | None = None
     # A port for /metrics alone, which a process without an executor otherwise does not serve.
     metrics_port: int | None = Field(None, ge=0, le=65535)
     # The host that others reach this process by, if not `host`.

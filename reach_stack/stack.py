@@ -35,6 +35,7 @@ from reach_core.telemetry.tracing import configured_exporter
 from reach_stack.addresses import local_host, public_host
 from reach_stack.settings import StackSettings
 from reach_stack.tls import ServerTls
+from reach_stack.workers import keep_worker
 
 log = structlog.get_logger()
 
@@ -99,6 +100,8 @@ class Stack:
         if "executor" in services:
             listener = self._cleanup.enter_context(
                 listen(settings.host, settings.http_port, "--http-port")
+                if settings.http_socket is None
+                else socket.socket(fileno=settings.http_socket)
             )
         server = Server(settings.host, settings.port, tls.grpc_credentials() if tls else None)
         self._cleanup.push_async_callback(server.stop)
@@ -110,10 +113,12 @@ class Stack:
 
         if "registry" in services:
             service_key = self._key(settings.service_key, "service.key")
-            connection = await self._connect(self.grpc, service_key, local)
+            registry = self.grpc
+            connection = await self._connect(registry, service_key, local)
             gate = await self._start_registry(server, service_key)
         else:
-            connection = await self._connect(*self._registry_elsewhere(), self.home.addresses())
+            registry, service_key = self._registry_elsewhere()
+            connection = await self._connect(registry, service_key, self.home.addresses())
             gate = await self._start_mirror(Mirror(RemoteFeed(connection)), saved=True)
         self._metrics.sources += [partial(read_mirror, gate.mirror), self._rpcs.read]
         if settings.metrics_port is not None:
@@ -159,6 +164,9 @@ class Stack:
             self._spawn(prober())
         if "registry" in services:
             self.home.save_addresses(**local, http=self.http)
+        for _ in range(settings.workers - 1):
+            if listener:
+                self._spawn(keep_worker(settings, registry, service_key, listener))
 
     def _as_seen_locally(self, port: int) -> dict[str, str]:
         """The fields of `Home.addresses()`."""

@@ -30,6 +30,7 @@ from registry_svc.apply import (
 )
 from registry_svc.differences import differences
 from registry_svc.drafts import Draft, read_drafts
+from registry_svc.housekeeping import keep_house
 from registry_svc.leases import DEFAULT_TTL, Holding, Leases
 from registry_svc.sessions import open_session
 from registry_svc.store import Store, Writes
@@ -48,7 +49,9 @@ class RegistryService:
         self._leases = Leases(store, mirror)
 
     async def run(self) -> None:
-        await self._leases.police()
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._leases.police())
+            tasks.create_task(keep_house(self._store))
 
     async def apply(self, caller: Caller, request: pb.ApplyRequest) -> pb.ApplyResponse:
         require(caller, "Apply")

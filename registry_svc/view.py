@@ -18,6 +18,8 @@ class View:
         self.changes: dict[str, list[int]] = defaultdict(list)
         # Log entries past the head: a change under way, or what a failed one left.
         self.staged: dict[tuple[str, int], str] = {}
+        # When each resource that has a history but is gone was deleted.
+        self.deleted: dict[str, float] = {}
         self.head = 0
         self.head_revision = 0
         self.locked = False
@@ -50,7 +52,10 @@ class View:
             for key, change in sorted(each for each in self.staged if each[1] <= self.head):
                 text = self.staged.pop((key, change))
                 self.changes[key].append(change)
-                changed[key] = "" if _is_deletion(text) else text
+                self.deleted.pop(key, None)
+                if (when := _deleted_at(text)) is not None:
+                    self.deleted[key], text = when, ""
+                changed[key] = text
         for key, text in changed.items():
             if text:
                 self.current[key] = text
@@ -65,10 +70,12 @@ class View:
             self.changes[key].remove(change)
             if not self.changes[key]:
                 del self.changes[key]
+                self.deleted.pop(key, None)
 
 
-def _is_deletion(text: str) -> bool:
+def _deleted_at(text: str) -> float | None:
     try:
-        return decode_stored(text).deleted
+        stored = decode_stored(text)
     except msgspec.MsgspecError:
-        return False  # each mirror quarantines it
+        return None  # each mirror quarantines it
+    return stored.at if stored.deleted else None

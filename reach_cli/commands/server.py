@@ -47,6 +47,9 @@ Database = Annotated[
     str | None,
     _text("URL", "postgresql://USER@HOST/NAME (default: SQLite in the state folder)."),
 ]
+Workers = Annotated[
+    int | None, typer.Option(min=1, max=256, metavar="N", help="Executor processes (default 1).")
+]
 Advertise = Annotated[str | None, _text("HOST", "The host by which others reach this process.")]
 TlsCert = Annotated[str | None, _tls("The certificate chain that both ports serve.")]
 TlsKey = Annotated[str | None, _tls("The key of --tls-cert.")]
@@ -71,6 +74,7 @@ def up(
     host: Host = None,
     etcd: Etcd = None,
     database: Database = None,
+    workers: Workers = None,
     advertise: Advertise = None,
     tls_cert: TlsCert = None,
     tls_key: TlsKey = None,
@@ -93,6 +97,7 @@ def up(
         http_port=http_port,
         host=host,
         etcd=etcd,
+        workers=workers,
         advertise=advertise,
         tls_cert=tls_cert,
         tls_key=tls_key,
@@ -118,6 +123,7 @@ def serve(
     host: Host = None,
     etcd: Etcd = None,
     database: Database = None,
+    workers: Workers = None,
     url: Annotated[str | None, _text("HOST:PORT", "The registry's address.")] = None,
     advertise: Advertise = None,
     tls_cert: TlsCert = None,
@@ -142,6 +148,7 @@ def serve(
         http_port=http_port,
         host=host,
         etcd=etcd,
+        workers=workers,
         url=url,
         advertise=advertise,
         tls_cert=tls_cert,

@@ -1,6 +1,7 @@
 """The registry on real etcd."""
 
 import asyncio
+import time
 from contextlib import aclosing
 
 import grpc
@@ -11,9 +12,10 @@ from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 from agent_reach import AsyncClient, Provider, ReachError
 from agent_reach.messages import to_plain
 from agent_reach.v1 import registry_pb2 as pb
-from reach_core.catalog.records import Key, Stored, spec_of
+from reach_core.catalog.records import NULL, Key, Stored, spec_of
 from registry_svc import layout
 from registry_svc.etcd import Etcd, EtcdUnavailable, Put
+from registry_svc.housekeeping import DELETED_KEPT_FOR, forget_deleted
 from registry_svc.journal import Journal
 from registry_svc.store import KEPT_CHANGES, Store
 from registry_svc.watch import StoreFeed
@@ -323,3 +325,17 @@ async def test_every_server_has_health_and_reflection(stack):
                 health_pb2.HealthCheckRequest(service=name)
             )
             assert checked.status == health_pb2.HealthCheckResponse.SERVING
+
+
+async def test_the_history_of_what_was_deleted_long_ago_is_forgotten(make_store, etcd):
+    async def delete():
+        return {Key("w", "e", "Thing", "a"): Stored(NULL)}
+
+    store = await make_store()
+    await store.change("me", writes("a", "ab"))
+    await store.change("me", delete)
+    for age, left in [(0, 3), (DELETED_KEPT_FOR + 1, 1)]:
+        await forget_deleted(store, time.time() + age)
+        assert len((await etcd.list(layout.LOG))[0]) == left
+    await eventually(lambda: not store.view.deleted)
+    assert list(store.view.current) == ["w/e/Thing/ab"]

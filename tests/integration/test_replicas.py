@@ -10,6 +10,7 @@ import pytest
 
 from agent_reach import AsyncClient
 from agent_reach.home import Home
+from agent_reach.v1.executor_pb2 import GetStatsRequest, GetStatsResponse
 from reach_stack.programs import find_program
 from tests.support.cards import card
 from tests.support.stacks import free_port
@@ -136,3 +137,36 @@ async def test_without_a_registry_an_executor_restarts_from_its_saved_mirror(
                 [(await reach.call(name, {"age": age})).ok for name in ("read", "write")]
             )
     assert (outcomes, len(provider.received)) == ([[True, True], [True, False]], 3)
+
+
+@pytest.mark.parametrize("gently", [True, False])
+async def test_workers_share_one_limit_and_end_with_their_parent(processes, provider, gently):
+    await processes.start("up", "--workers", "2")
+    async with AsyncClient() as reach:
+
+        async def both():
+            members = await reach.connection.members()
+            return members if len(members) == 2 else None
+
+        worker = (await eventually(both, 60))[1]
+        await reach.apply([card("sms", provider.url, rate_limit="10/h")])
+        await asyncio.gather(*(reach.call("sms") for _ in range(30)))
+        usage = await reach.connection.call(
+            GetStatsRequest(), GetStatsResponse, address=worker.address
+        )
+    assert (len(provider.received), usage.count > 0, worker.http) == (
+        10,
+        True,
+        processes.http("up"),
+    )
+
+    if gently:
+        assert await processes.stop("up") == 0
+    else:
+        processes.kill("up")
+
+    def closed():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", int(worker.address.split(":")[1])))
+
+    await eventually(closed)

@@ -1,0 +1,52 @@
+"""Keeping etcd from growing: its own history, and that of resources deleted long ago."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Mapping
+from contextlib import suppress
+
+from reach_core.catalog.records import Key, Kind
+from registry_svc import layout
+from registry_svc.etcd import Delete, EtcdError, batches
+from registry_svc.store import Store
+
+DELETED_KEPT_FOR = 30 * 86400.0
+MOST_DELETED_KEPT = 1000
+_INTERVAL = 30.0
+# Another registry that is further behind than this lists again.
+_COMPACT_AFTER_ROUNDS = 4
+
+
+def forgettable(deleted: Mapping[str, float], now: float) -> list[str]:
+    # A revoked key's record is what keeps a registry from installing that key again.
+    keys = sorted(
+        (key for key in deleted if Key.parse(key).kind != Kind.API_KEY), key=deleted.__getitem__
+    )
+    surplus = len(keys) - MOST_DELETED_KEPT
+    return [
+        key
+        for position, key in enumerate(keys)
+        if position < surplus or deleted[key] < now - DELETED_KEPT_FOR
+    ]
+
+
+async def forget_deleted(store: Store, now: float) -> None:
+    view = store.view
+    doomed = [Delete(f"{layout.LOG}{key}/", prefix=True) for key in forgettable(view.deleted, now)]
+    # Else one of them might be made again meanwhile, and go with its history.
+    untouched = {layout.HEAD: view.head_revision, layout.STAGE: 0}
+    for part in batches(doomed):
+        if await store.etcd.transact(part, unchanged=untouched) is None:
+            return
+
+
+async def keep_house(store: Store) -> None:
+    revisions: deque[int] = deque(maxlen=_COMPACT_AFTER_ROUNDS)
+    while True:
+        await asyncio.sleep(_INTERVAL)
+        with suppress(EtcdError):  # also if Reach's user may not compact
+            await forget_deleted(store, time.time())
+            if len(revisions) == _COMPACT_AFTER_ROUNDS and revisions[0] < revisions[1]:
+                await store.etcd.compact(revisions[0])
+        revisions.append(store.revision)
