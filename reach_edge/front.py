@@ -17,7 +17,8 @@ class Front:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path: str = scope["path"]
         if path.startswith(("/v1/", "/metrics", "/openapi.json")):
-            return await self._api(scope, receive, send)
+            await self._api(scope, receive, send)
+            return
         door = "mcp" if path.startswith(("/mcp", "/.well-known/")) else "console"
         if door not in self._apps:
             self._apps[door] = import_module(f"reach_edge.{door}.app").make_app(self._doors)
