@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$agent_reach/v1/http_entrypoint.proto\x12\x0e\x61gent_reach.v1\"\xf3\x02\n\x04Http\x12\x0e\n\x06method\x18\x01 \x01(\t\x12\x0b\n\x03url\x18\x02 \x01(\t\x12\x32\n\x07headers\x18\x03 \x03(\x0b\x32!.agent_reach.v1.Http.HeadersEntry\x12\x36\n\targuments\x18\x04 \x03(\x0b\x32#.agent_reach.v1.Http.ArgumentsEntry\x12\x13\n\x0bhealth_path\x18\x05 \x01(\t\x12*\n\x08template\x18\x06 \x01(\x0b\x32\x18.agent_reach.v1.Template\x12$\n\x05pages\x18\x07 \x01(\x0b\x32\x15.agent_reach.v1.Pages\x1a.\n\x0cHeadersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1aK\n\x0e\x41rgumentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12(\n\x05value\x18\x02 \x01(\x0b\x32\x19.agent_reach.v1.Placement:\x02\x38\x01\"%\n\tPlacement\x12\n\n\x02to\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"6\n\x08Template\x12\x0f\n\x07graphql\x18\x01 \x01(\t\x12\x0b\n\x03xml\x18\x02 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\t\"k\n\x05Pages\x12\n\n\x02\x62y\x18\x01 \x01(\t\x12\r\n\x05items\x18\x02 \x01(\t\x12\x0e\n\x06\x63ursor\x18\x03 \x01(\t\x12\x11\n\tparameter\x18\x04 \x01(\t\x12\x16\n\tmax_pages\x18\x05 \x01(\x05H\x00\x88\x01\x01\x42\x0c\n\n_max_pagesb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$agent_reach/v1/http_entrypoint.proto\x12\x0e\x61gent_reach.v1\"\x98\x03\n\x04Http\x12\x0e\n\x06method\x18\x01 \x01(\t\x12\x0b\n\x03url\x18\x02 \x01(\t\x12\x32\n\x07headers\x18\x03 \x03(\x0b\x32!.agent_reach.v1.Http.HeadersEntry\x12\x36\n\targuments\x18\x04 \x03(\x0b\x32#.agent_reach.v1.Http.ArgumentsEntry\x12\x13\n\x0bhealth_path\x18\x05 \x01(\t\x12*\n\x08template\x18\x06 \x01(\x0b\x32\x18.agent_reach.v1.Template\x12$\n\x05pages\x18\x07 \x01(\x0b\x32\x15.agent_reach.v1.Pages\x12\x0c\n\x04\x62ody\x18\x08 \x01(\t\x12\x15\n\rbody_optional\x18\t \x01(\x08\x1a.\n\x0cHeadersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1aK\n\x0e\x41rgumentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12(\n\x05value\x18\x02 \x01(\x0b\x32\x19.agent_reach.v1.Placement:\x02\x38\x01\"x\n\tPlacement\x12\n\n\x02to\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\r\n\x05style\x18\x03 \x01(\t\x12\x14\n\x07\x65xplode\x18\x04 \x01(\x08H\x00\x88\x01\x01\x12\x0c\n\x04\x66ile\x18\x05 \x01(\x08\x12\x12\n\nmedia_type\x18\x06 \x01(\tB\n\n\x08_explode\"6\n\x08Template\x12\x0f\n\x07graphql\x18\x01 \x01(\t\x12\x0b\n\x03xml\x18\x02 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\t\"k\n\x05Pages\x12\n\n\x02\x62y\x18\x01 \x01(\t\x12\r\n\x05items\x18\x02 \x01(\t\x12\x0e\n\x06\x63ursor\x18\x03 \x01(\t\x12\x11\n\tparameter\x18\x04 \x01(\t\x12\x16\n\tmax_pages\x18\x05 \x01(\x05H\x00\x88\x01\x01\x42\x0c\n\n_max_pagesb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,15 +36,15 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_HTTP_ARGUMENTSENTRY']._loaded_options = None
   _globals['_HTTP_ARGUMENTSENTRY']._serialized_options = b'8\001'
   _globals['_HTTP']._serialized_start=57
-  _globals['_HTTP']._serialized_end=428
-  _globals['_HTTP_HEADERSENTRY']._serialized_start=305
-  _globals['_HTTP_HEADERSENTRY']._serialized_end=351
-  _globals['_HTTP_ARGUMENTSENTRY']._serialized_start=353
-  _globals['_HTTP_ARGUMENTSENTRY']._serialized_end=428
-  _globals['_PLACEMENT']._serialized_start=430
-  _globals['_PLACEMENT']._serialized_end=467
-  _globals['_TEMPLATE']._serialized_start=469
-  _globals['_TEMPLATE']._serialized_end=523
-  _globals['_PAGES']._serialized_start=525
-  _globals['_PAGES']._serialized_end=632
+  _globals['_HTTP']._serialized_end=465
+  _globals['_HTTP_HEADERSENTRY']._serialized_start=342
+  _globals['_HTTP_HEADERSENTRY']._serialized_end=388
+  _globals['_HTTP_ARGUMENTSENTRY']._serialized_start=390
+  _globals['_HTTP_ARGUMENTSENTRY']._serialized_end=465
+  _globals['_PLACEMENT']._serialized_start=467
+  _globals['_PLACEMENT']._serialized_end=587
+  _globals['_TEMPLATE']._serialized_start=589
+  _globals['_TEMPLATE']._serialized_end=643
+  _globals['_PAGES']._serialized_start=645
+  _globals['_PAGES']._serialized_end=752
 # @@protoc_insertion_point(module_scope)

@@ -74,6 +74,8 @@ class Http(_message.Message):
     HEALTH_PATH_FIELD_NUMBER: _builtins.int
     TEMPLATE_FIELD_NUMBER: _builtins.int
     PAGES_FIELD_NUMBER: _builtins.int
+    BODY_FIELD_NUMBER: _builtins.int
+    BODY_OPTIONAL_FIELD_NUMBER: _builtins.int
     method: _builtins.str
     """Default GET for a read and POST for a write."""
     url: _builtins.str
@@ -82,6 +84,13 @@ class Http(_message.Message):
     """
     health_path: _builtins.str
     """Pinged with GET, and must answer 2xx. Default: any answer from the origin counts as alive."""
+    body: _builtins.str
+    """The media type of the body, which then takes the arguments that are placed nowhere. JSON,
+    form and multipart bodies are made of fields; any other needs a whole_body argument.
+    `none` sends no body, and puts those arguments in the query.
+    """
+    body_optional: _builtins.bool
+    """Send no body, not an empty one, when a call has no field for it."""
     @_builtins.property
     def headers(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Sent with every request. Secrets belong in a Credential."""
@@ -104,10 +113,12 @@ class Http(_message.Message):
         health_path: _builtins.str = ...,
         template: Global___Template | None = ...,
         pages: Global___Pages | None = ...,
+        body: _builtins.str = ...,
+        body_optional: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["pages", b"pages", "template", b"template"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "headers", b"headers", "health_path", b"health_path", "method", b"method", "pages", b"pages", "template", b"template", "url", b"url"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "body", b"body", "body_optional", b"body_optional", "headers", b"headers", "health_path", b"health_path", "method", b"method", "pages", b"pages", "template", b"template", "url", b"url"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -121,21 +132,42 @@ class Placement(_message.Message):
 
     TO_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
+    STYLE_FIELD_NUMBER: _builtins.int
+    EXPLODE_FIELD_NUMBER: _builtins.int
+    FILE_FIELD_NUMBER: _builtins.int
+    MEDIA_TYPE_FIELD_NUMBER: _builtins.int
     to: _builtins.str
-    """Required: query, header, cookie or body."""
+    """Required: path, query, header, cookie, body (one field of it) or whole_body."""
     name: _builtins.str
     """Its name there. Default: the argument's name."""
+    style: _builtins.str
+    """How a list or an object is spelt, as in OpenAPI: simple, label, matrix, form, cookie,
+    spaceDelimited, pipeDelimited, tabDelimited or deepObject; or json.
+    Default: in a query or a form a list repeats the name, and any other structure is JSON.
+    """
+    explode: _builtins.bool
+    """Default true for the styles form and cookie."""
+    file: _builtins.bool
+    """The argument is base64, and its bytes are sent: as a multipart file, or as the whole body."""
+    media_type: _builtins.str
+    """The media type of its part in a multipart body."""
     def __init__(
         self,
         *,
         to: _builtins.str = ...,
         name: _builtins.str = ...,
+        style: _builtins.str = ...,
+        explode: _builtins.bool | None = ...,
+        file: _builtins.bool = ...,
+        media_type: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_explode", b"_explode", "explode", b"explode"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "to", b"to"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_explode", b"_explode", "explode", b"explode", "file", b"file", "media_type", b"media_type", "name", b"name", "style", b"style", "to", b"to"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__explode: _TypeAlias = _typing.Literal["explode"]  # noqa: Y015
+    _WhichOneofArgType__explode: _TypeAlias = _typing.Literal["_explode", b"_explode"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__explode) -> _WhichOneofReturnType__explode | None: ...
 
 Global___Placement: _TypeAlias = Placement  # noqa: Y015
 

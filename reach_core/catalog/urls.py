@@ -5,11 +5,13 @@ import math
 import re
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import parse_qsl, quote
+from urllib.parse import parse_qsl, quote, unquote
 
-from agent_reach import jsontext
 from agent_reach.errors import Violation, did_you_mean, pointer
 from agent_reach.resources.credential import origin_of
+from agent_reach.resources.transports.http import Placement
+from reach_core.catalog.styles import as_text as as_text
+from reach_core.catalog.styles import in_path
 
 _VARIABLE = re.compile(r"\{([^{}]+)\}")
 _PARTS = re.compile(r"([^/?#]*//[^/?#]*)([^?#]*)(\?[^#]*)?", re.DOTALL)
@@ -17,15 +19,15 @@ _MAX_ORIGINS = 64
 _RESERVED = "%/:?#[]@!$&'()*+,;="
 
 
-def as_text(value: Any) -> str:
-    """A value as a URL or a header spells it."""
-    return value if isinstance(value, str) else jsontext.encode(value).decode()
-
-
 class UrlTemplate:
     """Raises ValueError if the template is not safe to fill from arguments."""
 
-    def __init__(self, url: str, input_schema: Mapping[str, Any] | None) -> None:
+    def __init__(
+        self,
+        url: str,
+        input_schema: Mapping[str, Any] | None,
+        placements: Mapping[str, Placement] | None = None,
+    ) -> None:
         parts = _PARTS.fullmatch(url.strip())
         if parts is None or set(_VARIABLE.sub("", url)) & set("{}"):
             raise ValueError(f"{url[:80]!r} is not a URL like https://host/path/{{argument}}")
@@ -38,6 +40,11 @@ class UrlTemplate:
             hint = did_you_mean(unknown[0], properties)
             raise ValueError(f"{{{unknown[0]}}} is not in input_schema.properties.{hint}")
 
+        self._styled = {
+            name: each for name, each in (placements or {}).items() if each.to == "path"
+        }
+        if absent := sorted(self._styled.keys() - set(_VARIABLE.findall(path))):
+            raise ValueError(f"{absent[0]!r} goes to the path, which has no {{{absent[0]}}}")
         self._origin_variables = tuple(dict.fromkeys(_VARIABLE.findall(origin)))
         self._origins = _origins(origin, self._origin_variables, properties or {})
         self.origins = tuple(dict.fromkeys(self._origins.values()))
@@ -57,14 +64,14 @@ class UrlTemplate:
             value = arguments.get(name)
             if value is None:
                 found.append(Violation(pointer([name]), "is required"))
-            elif isinstance(value, dict | list):
+            elif isinstance(value, dict | list) and name not in self._styled:
                 found.append(Violation(pointer([name]), "must be text or a number"))
         if found:
             return found
         if self._origin_variables and self._origin_key(arguments) not in self._origins:
             return [Violation(pointer(self._origin_variables[:1]), "is not an allowed value")]
         for segment in self._segments:
-            filled = _VARIABLE.sub(lambda match: as_text(arguments[match[1]]), segment)
+            filled = _VARIABLE.sub(lambda match: self._decoded(match[1], arguments), segment)
             # Some servers decode `%2F` before they resolve dots, so `../x` is refused as well.
             if not filled or {".", ".."} & set(re.split(r"[/\\;]", filled)):
                 path = pointer(_VARIABLE.findall(segment)[:1])
@@ -79,8 +86,17 @@ class UrlTemplate:
     def path_and_query(self, arguments: Mapping[str, Any]) -> str:
         pieces = self._pieces.copy()
         for position in range(1, len(pieces), 2):
-            pieces[position] = quote(as_text(arguments[pieces[position]]), "")
+            name = pieces[position]
+            if placement := self._styled.get(name):
+                pieces[position] = in_path(placement.name or name, arguments[name], placement)
+            else:
+                pieces[position] = quote(as_text(arguments[name]), "")
         return "".join(pieces)
+
+    def _decoded(self, name: str, arguments: Mapping[str, Any]) -> str:
+        if placement := self._styled.get(name):
+            return unquote(in_path(placement.name or name, arguments[name], placement))
+        return as_text(arguments[name])
 
     def _origin_key(self, arguments: Mapping[str, Any]) -> tuple[str, ...]:
         return tuple(as_text(arguments[name]) for name in self._origin_variables)

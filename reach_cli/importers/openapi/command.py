@@ -1,3 +1,61 @@
+"""`import openapi`."""
+
+from typing import Annotated
+
 import typer
 
+from reach_cli.options import Json
+
 app = typer.Typer()
+
+
+@app.command()
+def openapi(
+    source: Annotated[str, typer.Argument(metavar="FILE_OR_URL", help="The document.")],
+    base_url: Annotated[
+        str, typer.Option(metavar="URL", help="Replaces the document's servers, path included.")
+    ] = "",
+    env: Annotated[
+        str, typer.Option("--env", metavar="ENV", help="Default: left for `reach apply --env`.")
+    ] = "",
+    prefix: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Starts each name. Default: from the title.")
+    ] = None,
+    tag: Annotated[
+        list[str] | None, typer.Option(metavar="PATTERN", help="Only operations with this tag.")
+    ] = None,
+    path: Annotated[
+        list[str] | None, typer.Option(metavar="PATTERN", help="Only this path and those below.")
+    ] = None,
+    method: Annotated[
+        list[str] | None, typer.Option(metavar="VERB", help="Only this method.")
+    ] = None,
+    read: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATTERN", help="POSTs that only read, by path, operationId or name."),
+    ] = None,
+    credential: Annotated[
+        str, typer.Option(metavar="NAME", help="The Credential that every card names.")
+    ] = "",
+    no_credential: Annotated[
+        bool, typer.Option("--no-credential", help="Name no Credential.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Write a card for each operation of a Swagger 2.0 or OpenAPI 3 document."""
+    from reach_cli.importers.openapi.cards import Choices, import_openapi
+
+    if credential and no_credential:
+        raise typer.BadParameter("it contradicts --no-credential", param_hint="--credential")
+    choices = Choices(
+        base_url=base_url,
+        env=env,
+        prefix=prefix,
+        tags=tag or (),
+        paths=path or (),
+        methods=method or (),
+        reads=read or (),
+        credential=credential,
+        no_credential=no_credential,
+    )
+    import_openapi(source, choices).report(as_json)
