@@ -1,0 +1,148 @@
+"""Streamable HTTP, on connections that the egress rules allow."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import aiohttp
+from mcp_types import MISSING_REQUIRED_CLIENT_CAPABILITY
+from yarl import URL
+
+from agent_reach import jsontext
+from agent_reach.errors import Reason
+from agent_reach.results import Delivery
+from agent_reach.waiting import within
+from executor_svc.adapters.base import Auth
+from executor_svc.adapters.bodies import decode_body
+from executor_svc.adapters.http import _FAULTS, _never_resend, _read, _timeouts, fault_in_words
+from executor_svc.adapters.http_answer import classify
+from executor_svc.adapters.http_request import with_query
+from executor_svc.adapters.mcp.answers import error_code
+from executor_svc.adapters.mcp.wire import (
+    Fault,
+    Gone,
+    Message,
+    decline,
+    is_request,
+    is_response,
+    unanswered,
+)
+from executor_svc.adapters.streams import EVENTS, read_items
+from executor_svc.egress.guard import EgressDenied
+from executor_svc.egress.pools import Pool
+from executor_svc.egress.rules import Rules
+
+_SESSION = "mcp-session-id"
+_FORMATS = {"accept": f"application/json, {EVENTS}", "content-type": "application/json"}
+# A connection serves again only if its stream was read to the end.
+_END_OF_STREAM = 0.1
+_GOODBYE = 1.0
+
+
+class HttpWire:
+    start_timeout = 10.0
+
+    def __init__(self, url: str, headers: Mapping[str, str], auth: Auth, rules: Rules) -> None:
+        self._url = URL(with_query(url, dict(auth.query)), encoded=True)
+        fixed = {name.lower(): value for name, value in headers.items()}
+        self._headers = fixed | _FORMATS | dict(auth.headers)
+        self._tls = auth.tls
+        self._http = Pool(rules, (_never_resend,)).session
+
+    async def open(self) -> None:
+        self._headers.pop(_SESSION, None)
+
+    async def close(self) -> None:
+        try:
+            if _SESSION in self._headers:
+                with suppress(EgressDenied, *_FAULTS):
+                    (await self._request("DELETE", None, {}, _GOODBYE)).release()
+        finally:
+            await self._http.close()
+
+    async def send(self, message: Message, headers: Mapping[str, str], timeout: float) -> Message:
+        try:
+            response = await self._request("POST", jsontext.encode(message), headers, timeout)
+        except EgressDenied as denied:
+            raise Fault(denied.answer()) from None
+        except _FAULTS as error:
+            raise Fault(fault_in_words(error, timeout)) from None
+        try:
+            if not 200 <= response.status < 300:
+                raise await self._refusal(response)
+            if not is_request(message):
+                await _read(response)
+                return {}
+            if message["method"] == "initialize" and _SESSION in response.headers:
+                self._headers[_SESSION] = _printable(response.headers[_SESSION])
+            return await self._response(response, message["id"], headers, timeout)
+        except ValueError as error:
+            cause = f"The server's answer cannot be read as MCP: {error}"
+            raise unanswered(cause, Reason.UPSTREAM_ERROR) from None
+        except _FAULTS as error:
+            raise Fault(fault_in_words(error, timeout)) from None
+        finally:
+            response.release()
+
+    async def _request(
+        self, method: str, body: bytes | None, headers: Mapping[str, str], timeout: float
+    ) -> aiohttp.ClientResponse:
+        return await self._http.request(
+            method,
+            self._url,
+            data=body,
+            headers={**headers, **self._headers},
+            allow_redirects=False,
+            timeout=_timeouts(timeout),
+            ssl=self._tls or True,
+        )
+
+    async def _response(
+        self, response: aiohttp.ClientResponse, id_: int, headers: Mapping[str, str], timeout: float
+    ) -> Message:
+        if response.content_type != EVENTS:
+            whole: Message = jsontext.decode(await _read(response))
+            if not _answers(whole, id_):
+                raise ValueError("it is no response to the request")
+            return whole
+        async for item in read_items(response.content.iter_any(), EVENTS):
+            if _answers(item, id_):
+                with suppress(*_FAULTS):
+                    await within(_END_OF_STREAM, response.content.wait_eof())
+                return dict(item)
+            if is_request(item):
+                # Its failure says nothing of the call, which the server has.
+                with suppress(Fault):
+                    await self.send(decline(item), headers, timeout)
+            await asyncio.sleep(0)  # a flood of notifications must not hold the loop
+        raise unanswered("The server ended its stream without an answer")
+
+    async def _refusal(self, response: aiohttp.ClientResponse) -> Fault:
+        answer = classify(response.status, response.headers.get("retry-after"))
+        with suppress(ValueError, *_FAULTS):
+            answer.data = decode_body(await _read(response), response.content_type)
+        code = error_code(answer.data)
+        if code == MISSING_REQUIRED_CLIENT_CAPABILITY:  # a 400 that a running tool can cause
+            return Fault(replace(answer, in_doubt=True), code)
+        # Many servers say 400 for a forgotten session, as does one that changed its generation.
+        words = str(answer.data).lower()
+        is_forgotten = response.status == 404 and _SESSION in self._headers
+        if is_forgotten or (
+            response.status == 400 and ("session" in words or "protocol version" in words)
+        ):
+            return Gone(
+                replace(answer, delivery=Delivery.NOT_SENT, reason=Reason.UNAVAILABLE), code
+            )
+        return Fault(answer, code)
+
+
+def _answers(item: Any, id_: int) -> bool:
+    return is_response(item) and item.get("id") in (id_, None)
+
+
+def _printable(session: str) -> str:
+    if not (session.isascii() and session.isprintable()):
+        raise ValueError("its session id is not printable ASCII")
+    return session

@@ -1,0 +1,140 @@
+"""Asking servers for their tools, and writing a card for each."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import ValidationError
+
+from agent_reach import jsontext
+from agent_reach.errors import shorten
+from agent_reach.resources.transports.mcp import Mcp
+from executor_svc.adapters.base import Auth
+from executor_svc.adapters.mcp.client import Client, Listing, Tool
+from executor_svc.adapters.mcp.http_wire import HttpWire
+from executor_svc.adapters.mcp.stdio_wire import StdioWire
+from executor_svc.adapters.mcp.wire import Fault, Wire
+from executor_svc.delivery.masking import mask_secrets, spellings
+from executor_svc.egress.rules import Rules
+from reach_cli.importers.imported import Imported
+from reach_cli.importers.mcp.servers import Described, Server, separate
+from reach_core.catalog.records import DEFAULT_WORKSPACE
+from reach_core.patterns import Patterns
+
+_AT_ONCE = 4
+_LONGEST_DESCRIPTION = 8000
+
+
+@dataclass(frozen=True)
+class Options:
+    env: str
+    prefix: str
+    reads: Patterns
+    plain: Patterns
+    trust_annotations: bool
+
+
+async def import_servers(entries: dict[str, Any], options: Options) -> Imported:
+    imported, turns = Imported(), asyncio.Semaphore(_AT_ONCE)
+
+    async def ask(name: str, entry: Any) -> tuple[Server, Listing] | str:
+        try:
+            server = separate(name, Described.model_validate(entry), options.plain)
+            async with turns:
+                return server, await _list_tools(server)
+        except ValidationError as error:  # whose own text quotes the input
+            fault = error.errors()[0]
+            return f"{'.'.join(map(str, fault['loc'])) or 'its entry'}: {fault['msg']}"
+        except ValueError as error:
+            return str(error)
+
+    answers = await asyncio.gather(*(ask(*each) for each in entries.items()))
+    for name, answer in zip(entries, answers, strict=True):
+        if isinstance(answer, str):
+            imported.skip(name, answer)
+        else:
+            _add_server(imported, *answer, options)
+    if imported.cards and not options.trust_annotations:
+        imported.notes.append(
+            "Tools count as destructive unless `--read PATTERN` or `--trust-annotations` says "
+            "otherwise."
+        )
+    return imported
+
+
+async def _list_tools(server: Server) -> Listing:
+    """Raises ValueError with the cause."""
+    mcp = Mcp(tool="any", **server.fields)
+    wire: Wire
+    if mcp.url:
+        rules = Rules.of(DEFAULT_WORKSPACE, None, loopback_only=True)
+        wire = HttpWire(mcp.url, mcp.headers, Auth(server.headers, server.query), rules)
+    else:
+        wire = StdioWire(mcp.command or "", mcp.args, server.variables, mcp.cwd)
+    client = Client(wire)
+    try:
+        await client.start()
+        return client.listing
+    except Fault as fault:
+        answer = fault.answer
+    finally:
+        await wire.close()
+    cause = answer.message
+    if answer.status == 401 and not server.credential:
+        cause += "; name the variable that holds its token with `--bearer`"
+    words = wire.last_words if isinstance(wire, StdioWire) else answer.data
+    words = mask_secrets(words or "", spellings(*server.secrets))
+    words = words if isinstance(words, str) else jsontext.encode(words).decode()
+    raise ValueError(f"{cause}: {' '.join(words.split())[-400:]}" if words else cause)
+
+
+def _add_server(imported: Imported, server: Server, listing: Listing, options: Options) -> None:
+    prefix = imported.name(options.prefix, server.name)
+    before, secrets = len(imported.cards), spellings(*server.secrets)
+    for name, tool in listing.tools.items():
+        # A server may well quote its configuration in a description or a default.
+        definition = mask_secrets(tool.definition, secrets)
+        card = _card(imported.name(prefix, definition["name"]), definition, options)
+        entrypoint = {"mcp": {**server.fields, "tool": definition["name"], "digest": tool.digest}}
+        card["entrypoints"] = [entrypoint | _idempotency(tool, card, options)]
+        if server.credential:
+            card["entrypoints"][0]["credential"] = prefix
+        imported.add(f"{server.name} {mask_secrets(name, secrets)}", card)
+    if not listing.tools:
+        imported.skip(server.name, "it lists no tools")
+    if listing.cut:
+        imported.notes.append(f"{server.name}: its list of tools may be incomplete: {listing.cut}.")
+    if len(imported.cards) > before:
+        imported.notes += server.notes
+        if server.credential:
+            named = {"kind": "Credential", "name": prefix, "env": options.env}
+            imported.credentials.append({**named, **server.credential, "cards": [f"{prefix}.*"]})
+
+
+def _card(name: str, tool: dict[str, Any], options: Options) -> dict[str, Any]:
+    hints = _hints(tool, options)
+    if tool["name"] in options.reads or name in options.reads or hints.get("readOnlyHint") is True:
+        effect = "read"
+    else:
+        effect = "write" if hints.get("destructiveHint") is False else "destructive"
+    description = str(tool.get("description") or "").strip() or tool.get("title") or tool["name"]
+    card = {
+        "name": name,
+        "display_name": tool.get("title"),
+        "env": options.env,
+        "description": shorten(str(description), _LONGEST_DESCRIPTION - 10),
+        "effect": effect,
+        "input_schema": tool.get("inputSchema"),
+        "output_schema": tool.get("outputSchema"),
+    }
+    return {key: value for key, value in card.items() if value}
+
+
+def _idempotency(tool: Tool, card: dict[str, Any], options: Options) -> dict[str, Any]:
+    repeats = _hints(tool.definition, options).get("idempotentHint") is True
+    return {"idempotency": "natural"} if repeats and card["effect"] != "read" else {}
+
+
+def _hints(tool: dict[str, Any], options: Options) -> dict[str, Any]:
+    hints = tool.get("annotations")
+    return hints if options.trust_annotations and isinstance(hints, dict) else {}
