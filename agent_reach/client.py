@@ -283,11 +283,12 @@ class AsyncClient(Management):
         waiting_for: str = "",
         capability: str = "",
         env: str = "",
+        parent: str = "",
         limit: int = 100,
     ) -> list[CallRecord]:
-        """Writes and parked calls, newest first, without their data."""
+        """Writes and parked calls, or the steps of a run: newest first, without their data."""
         request = executor_pb2.ListCallsRequest(
-            state=state, waiting_for=waiting_for, capability=capability, env=env
+            state=state, waiting_for=waiting_for, capability=capability, env=env, parent=parent
         )
         found: list[CallRecord] = []
         while len(found) < limit:

@@ -33,7 +33,8 @@ def _fold(word: str) -> str:
 def _spellings() -> dict[str, str]:
     from agent_reach.resources import KINDS
 
-    singular = {kind.lower(): kind for kind in (*KINDS, "ApiKey")} | {"card": _DEFAULT_KIND}
+    singular = {kind.lower(): kind for kind in (*KINDS, "ApiKey")}
+    singular |= {"card": _DEFAULT_KIND, "workflow": _DEFAULT_KIND}
     plural = {
         word[:-1] + "ies" if word.endswith(("ty", "cy")) else word + "s": kind
         for word, kind in singular.items()

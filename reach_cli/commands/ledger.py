@@ -16,6 +16,8 @@ from reach_cli.results import print_details, print_result
 
 app = typer.Typer()
 
+_HEADINGS = ["CALL", "CREATED", "OUTCOME", "WHY", "CAPABILITY", "ENV", "BY", "ARGUMENTS"]
+
 CallId = Annotated[str, typer.Argument(metavar="CALL_ID", help="As `reach calls` lists it.")]
 Note = Annotated[str, typer.Option(metavar="TEXT", help="Why, for the record.")]
 
@@ -62,8 +64,7 @@ def calls(
     if as_json:
         print_json({"calls": [_document(each) for each in shown], "more": more})
     elif shown:
-        headings = ["CALL", "CREATED", "OUTCOME", "WHY", "CAPABILITY", "ENV", "BY", "ARGUMENTS"]
-        print_table(headings, map(_row, shown))
+        print_table(_HEADINGS, map(_row, shown))
         if more:
             say(Styled("There are more. Raise --limit to see them.", "dim"), err=True)
     else:
@@ -110,8 +111,14 @@ def _show_call(call_id: str, *, wait: bool, as_json: bool) -> None:
         if wait:
             finish(client.wait(call_id))
         found = finish(client.connection.call(GetCallRequest(call_id=call_id), GetCallResponse))
+        steps = finish(client.calls(parent=call_id, limit=1000))[::-1]
     record = CallRecord.from_proto(found.call)
-    _print_record(record, as_json=as_json)
+    if as_json:
+        print_json(_document(record) | {"steps": [_document(each) for each in steps]})
+    else:
+        _print_record(record, as_json=False)
+        if steps:
+            print_table(["STEP", *_HEADINGS], ([each.step, *_row(each)] for each in steps))
     if wait and not record.result.ok:
         raise typer.Exit(FAILED)
 
@@ -149,6 +156,7 @@ def _print_record(record: CallRecord, *, as_json: bool) -> None:
     print_details(
         [
             ("by", _caller(record)),
+            ("step", record.parent and f"{record.step} of the run {record.parent}"),
             ("at", record.created_at),
             ("intent", record.intent and json_text(record.intent)),  # so it cannot forge a line
             ("arguments", json_text(record.arguments)),

@@ -7,6 +7,7 @@ from agent_reach.errors import Reason
 from agent_reach.results import Outcome, Result
 from reach_cli.demo.scene import Scene
 from reach_cli.demo.shop.services import FLAKY_ORDER, STOCK
+from reach_cli.demo.workflows import report_daily, return_goods
 from reach_cli.output import json_text
 
 SKU = "AB12345678"
@@ -160,6 +161,8 @@ STEPS: tuple[Callable[[Scene], Awaitable[None]], ...] = (
     call,
     lose_reply,
     approve,
+    return_goods,
+    report_daily,
     fall_back,
     catch_stale_data,
     expire_lease,

@@ -13,6 +13,7 @@ from reach_cli.output import FAILED, print_error, say
 async def _keep_open() -> None:
     async with AsyncClient() as admin, open_shop(admin) as shop:
         await shop.order_desk.start()
+        await shop.open_back_office(admin)
         say(f"The shop is open, in the environment {ENV}. Ctrl-C removes it again.")
         say("To act as its agent:")
         say(f"  export REACH_URL={admin.connection.address} REACH_API_KEY={shop.agent_key}")

@@ -133,6 +133,37 @@ class Orders(Service):
         return _refusal(404, f"no such order; try {' or '.join(self._orders)}")
 
 
+class BackOffice(Service):
+    def __init__(self) -> None:
+        super().__init__(
+            web.get("/returns/{id}", self._eligibility),
+            web.get("/consents/{id}", self._consent),
+            web.get("/sales", self._sales),
+            web.post("/restocks", self._restock),
+            web.post("/messages", self._message),
+        )
+        self.done: list[str] = []
+
+    async def _eligibility(self, request: web.Request) -> web.Response:
+        if request.match_info["id"] != "SO-1002":
+            return _refusal(422, "only a delivered order can be returned; try SO-1002")
+        return web.json_response({"sku": "CD87654321"})
+
+    async def _consent(self, request: web.Request) -> web.Response:
+        return web.json_response({"agreed": request.match_info["id"] == "SO-1002"})
+
+    async def _sales(self, _: web.Request) -> web.Response:
+        return web.json_response({"rows": [{"revenue": 1398}], "as_of": _ago(timedelta())})
+
+    async def _restock(self, _: web.Request) -> web.Response:
+        self.done.append("restock")
+        return web.json_response({"restocked": True})
+
+    async def _message(self, _: web.Request) -> web.Response:
+        self.done.append("message")
+        return web.json_response({"sent": True})
+
+
 def _refusal(status: int, message: str) -> web.Response:
     return web.json_response({"message": message}, status=status)
 

@@ -1,7 +1,7 @@
 kind: Principal
 name: shop-agent
 description: The support agent, which finds and calls.
-allow: ["inventory.*", "order.*", "weather.*"]
+allow: ["inventory.*", "order.*", "report.*", "return.*", "sales.*", "sms.*", "weather.*"]
 envs: [demo]
 ---
 kind: Principal
