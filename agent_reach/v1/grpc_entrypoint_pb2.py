@@ -24,13 +24,17 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$agent_reach/v1/grpc_entrypoint.proto\x12\x0e\x61gent_reach.v1\"\x06\n\x04Grpcb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$agent_reach/v1/grpc_entrypoint.proto\x12\x0e\x61gent_reach.v1\"\xa2\x01\n\x04Grpc\x12\x0b\n\x03url\x18\x01 \x01(\t\x12\x0e\n\x06method\x18\x02 \x01(\t\x12\x16\n\x0e\x64\x65scriptor_set\x18\x03 \x01(\t\x12\x34\n\x08metadata\x18\x04 \x03(\x0b\x32\".agent_reach.v1.Grpc.MetadataEntry\x1a/\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'agent_reach.v1.grpc_entrypoint_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_GRPC']._serialized_start=56
-  _globals['_GRPC']._serialized_end=62
+  _globals['_GRPC_METADATAENTRY']._loaded_options = None
+  _globals['_GRPC_METADATAENTRY']._serialized_options = b'8\001'
+  _globals['_GRPC']._serialized_start=57
+  _globals['_GRPC']._serialized_end=219
+  _globals['_GRPC_METADATAENTRY']._serialized_start=172
+  _globals['_GRPC_METADATAENTRY']._serialized_end=219
 # @@protoc_insertion_point(module_scope)

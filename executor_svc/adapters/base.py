@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from agent_reach.results import Delivery
+from agent_reach.tls import Tls
 from reach_core.access.caller import Caller
 from reach_core.catalog.model import Target
 
@@ -21,6 +22,8 @@ class Auth:
     tls: ssl.SSLContext | None = None
     # Every spelling in which a provider might echo the secret.
     secrets: tuple[str, ...] = ()
+    # What `tls` was made from, for a driver that takes no SSLContext.
+    tls_files: Tls | None = None
 
 
 NO_AUTH = Auth()

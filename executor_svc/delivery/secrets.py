@@ -9,6 +9,7 @@ from pathlib import Path
 from agent_reach.errors import ReachError, Reason
 from agent_reach.resources.credential import Credential, Secret, Tls
 from agent_reach.resources.workspace import SecretSources
+from agent_reach.tls import Tls as TlsFiles
 from executor_svc.adapters.base import Auth
 from executor_svc.delivery.masking import spellings
 from executor_svc.delivery.token_endpoint import Client
@@ -57,11 +58,12 @@ def read_credential(credential: Credential, sources: SecretSources) -> tuple[Aut
             client = Client(credential.name, credential.oauth2, secret, token_tls)
             secrets = [secret, client.basic]
         tls = _tls_context(credential.tls, sources, public_too=False)
+        files = _tls_files(credential.tls, sources) if credential.tls else None
     except ValueError as error:
         raise ReachError(
             Reason.CREDENTIAL_FAILED, f"Credential {credential.name!r} cannot be used: {error}"
         ) from None
-    return Auth(headers, query, tls, spellings(*secrets)), client
+    return Auth(headers, query, tls, spellings(*secrets), tls_files=files), client
 
 
 def read_secret(secret: Secret, sources: SecretSources) -> str:
@@ -101,6 +103,11 @@ def _out_of_bounds(source: str, setting: str) -> str:
         f"its workspace may not read {source}; an admin of {DEFAULT_WORKSPACE!r} can allow it "
         f"in the Workspace's `secrets.{setting}`"
     )
+
+
+def _tls_files(tls: Tls, sources: SecretSources) -> TlsFiles:
+    names = (tls.ca, tls.certificate, tls.key)
+    return TlsFiles(*(allowed_file(name, sources) if name else None for name in names))
 
 
 def _tls_context(

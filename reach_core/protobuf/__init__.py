@@ -1,0 +1,1 @@
+"""Other people's protobuf types, learnt at run time: for gRPC providers and their importer."""
