@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from agent_reach.client import AsyncClient, Client
     from agent_reach.errors import ReachError, Reason
+    from agent_reach.functions import Refused, capability, serve, serving
     from agent_reach.provider import Provider
     from agent_reach.resources import Capability, load_cards
     from agent_reach.results import Found, Outcome, Result
@@ -20,18 +21,23 @@ __all__ = [
     "Provider",
     "ReachError",
     "Reason",
+    "Refused",
     "Result",
     "Tls",
+    "capability",
     "load_cards",
+    "serve",
+    "serving",
 ]
 
 # Loaded on first use, so that a CLI call or an agent on the stubs never pays for pydantic.
-_MODULES = ("errors", "results", "tls", "client", "resources", "provider")
+_MODULES = ("errors", "results", "tls", "client", "resources", "provider", "functions")
 
 
 def __getattr__(name: str) -> Any:
     if name in __all__:
         for module in _MODULES:
-            if found := getattr(import_module(f"{__name__}.{module}"), name, None):
+            found = getattr(import_module(f"{__name__}.{module}"), name, None)
+            if callable(found):  # `resources.capability` is a module
                 return found
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
