@@ -1,1 +1,1 @@
-"""The mcp door."""
+"""The MCP door: the catalogue as tools, for any MCP client."""

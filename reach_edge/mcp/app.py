@@ -1,8 +1,192 @@
-from starlette.applications import Starlette
-from starlette.types import ASGIApp
+"""MCP over Streamable HTTP. It keeps no session, so any replica answers any request."""
 
+from importlib import metadata
+from urllib.parse import parse_qsl
+
+from msgspec import UNSET
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from agent_reach import jsontext
+from agent_reach.connection import SESSION, WORKSPACE
+from agent_reach.errors import ReachError, Reason, shorten
+from agent_reach.tools import mcp_result
+from reach_core.ports import MAX_ARGUMENT_BYTES
+from reach_core.serving.handlers import presentable
 from reach_edge.doors import Doors
+from reach_edge.mcp import protocol
+from reach_edge.mcp.notices import Notices
+from reach_edge.mcp.protocol import (
+    INTERNAL_ERROR,
+    INVALID_PARAMS,
+    INVALID_REQUEST,
+    META,
+    METHOD_NOT_FOUND,
+    Headers,
+    Json,
+    Message,
+    ProtocolError,
+)
+from reach_edge.mcp.site import METADATA, Site
+from reach_edge.mcp.tools import Tools, Visit
+
+_LOGIN = (b"authorization", SESSION.encode(), WORKSPACE.encode())
+# Room for the envelope, so that it is the executor that refuses arguments just past its limit.
+_MOST_BYTES = MAX_ARGUMENT_BYTES + 64 * 1024
+_STATUSES: dict[str, int] = {
+    Reason.UNAUTHENTICATED: 401,
+    Reason.PERMISSION_DENIED: 403,
+    Reason.UNAVAILABLE: 503,
+    Reason.INTERNAL: 500,
+}
+_OFFERED = {
+    "capabilities": {"tools": {"listChanged": True}},
+    "instructions": "Each result has an `outcome`. Unless it is OK, do what its `next` says, and "
+    "never make up a result. With data, give the user its `source` and `as_of`.",
+}
+# Lists differ by caller, and a grant can end at any time.
+_CACHING = {"ttlMs": 0, "cacheScope": "private"}
 
 
 def make_app(doors: Doors) -> ASGIApp:
-    return Starlette()
+    return McpDoor(doors)
+
+
+class McpDoor:
+    def __init__(self, doors: Doors) -> None:
+        self._gate = doors.gate
+        self._site = Site(doors.url, loopback_only=doors.loopback_only)
+        self._tools = Tools(doors)
+        self._notices = Notices(doors.gate, self._tools)
+        self._info = {"name": "agent-reach", "version": metadata.version("agent-reach")}
+        self._complete = {"resultType": "complete", "_meta": {f"{META}serverInfo": self._info}}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers: Headers = dict(scope["headers"])
+        message = None
+        try:
+            self._site.admit(headers)
+            if scope["path"] not in ("/mcp", "/mcp/"):
+                await _respond(send, 200, self._well_known(scope, headers))
+                return
+            visit = await self._visit(scope, headers)
+            if scope["method"] == "POST":
+                message = protocol.parse(await _read_body(headers, receive))
+                if len(headers) != len(scope["headers"]):
+                    protocol.refuse_repeats(scope["headers"])
+                await self._answer(visit, message, headers, receive, send)
+            elif scope["method"] == "GET" and _may_listen(headers):
+                await self._notices.stream(visit, receive, send)
+            else:
+                raise ProtocolError(INVALID_REQUEST, "Send JSON-RPC with POST.", 405)
+        except Exception as error:
+            refusal = error if isinstance(error, ProtocolError) else _translate(presentable(error))
+            extra = []
+            if refusal.status == 401:
+                extra.append((b"www-authenticate", self._site.challenge(headers)))
+            elif refusal.status == 405:
+                extra.append((b"allow", b"POST"))
+            body = protocol.encode(id=message.id if message else UNSET, error=refusal.error)
+            await _respond(send, refusal.status, body, *extra)
+
+    def _well_known(self, scope: Scope, headers: Headers) -> bytes:
+        if scope["method"] != "GET" or scope["path"] not in (METADATA, f"{METADATA}/mcp"):
+            raise ProtocolError(INVALID_REQUEST, "The MCP endpoint is /mcp.", 404)
+        return jsontext.encode(self._site.metadata(self._gate.mirror.catalog, headers))
+
+    async def _visit(self, scope: Scope, headers: Headers) -> Visit:
+        login = [headers.get(name, b"").decode("latin-1") for name in _LOGIN]
+        visit = Visit(await self._gate.identify(*login), login)
+        if traceparent := headers.get(b"traceparent"):
+            visit.traceparent = traceparent.decode("latin-1")
+        if query := scope["query_string"]:
+            for name, value in parse_qsl(query.decode(errors="replace")):
+                if name == "env":
+                    visit.env = value
+                elif (name, value) == ("tools", "search"):
+                    visit.search = True
+                else:
+                    raise ProtocolError(INVALID_REQUEST, "The query takes env and tools=search.")
+        return visit
+
+    async def _answer(
+        self, visit: Visit, message: Message, headers: Headers, receive: Receive, send: Send
+    ) -> None:
+        if message.id is UNSET:
+            await _respond(send, 202, b"")
+            return
+        current = protocol.is_current(message, headers)
+        if message.method == "tools/call":
+            result = await self._call(visit, message.params)
+        elif current and message.method == "subscriptions/listen":
+            asked = message.params.get("notifications")
+            if not isinstance(asked, dict):
+                raise ProtocolError(INVALID_PARAMS, "`notifications` must be an object.", 200)
+            wanted = asked.get("toolsListChanged") is True
+            await self._notices.stream(visit, receive, send, message.id, wanted=wanted)
+            return
+        else:
+            result = self._describe(visit, message, current=current)
+        if current:
+            result |= self._complete
+        await _respond(send, 200, protocol.encode(id=message.id, result=result))
+
+    async def _call(self, visit: Visit, params: Json) -> Json:
+        name, arguments = params.get("name"), params.get("arguments")
+        if not (isinstance(name, str) and isinstance(arguments, dict | None)):
+            raise ProtocolError(INVALID_PARAMS, "Give `name`, and `arguments` as an object.", 200)
+        meta = params.get("_meta")
+        if isinstance(meta, dict) and isinstance(traceparent := meta.get("traceparent"), str):
+            visit.traceparent = traceparent
+        return mcp_result(await self._tools.call(visit, name, arguments or {}))
+
+    def _describe(self, visit: Visit, message: Message, *, current: bool) -> Json:
+        match message.method, current:
+            case "tools/list", _:
+                if message.params.get("cursor"):
+                    raise ProtocolError(INVALID_PARAMS, "The list has only one page.", 200)
+                try:
+                    return {"tools": self._tools.listing(visit)} | (_CACHING if current else {})
+                except ReachError as error:
+                    # Under 200, since hosts show a JSON-RPC error's text, but often no other's.
+                    raise ProtocolError(INVALID_PARAMS, error.message, 200) from None
+            case "server/discover", True:
+                versions = [protocol.CURRENT, *protocol.EARLIER]
+                return {"supportedVersions": versions, **_OFFERED, **_CACHING}
+            case "initialize", False:
+                asked = message.params.get("protocolVersion")
+                version = asked if asked in protocol.EARLIER else protocol.EARLIER[0]
+                return {"protocolVersion": version, "serverInfo": self._info, **_OFFERED}
+            case "ping", False:
+                return {}
+        problem = f"There is no method {shorten(message.method, 80)!r}. This server offers tools."
+        raise ProtocolError(METHOD_NOT_FOUND, problem, 404 if current else 200)
+
+
+def _may_listen(headers: Headers) -> bool:
+    is_earlier = headers.get(b"mcp-protocol-version") != protocol.CURRENT.encode()
+    return is_earlier and b"text/event-stream" in headers.get(b"accept", b"")
+
+
+def _translate(error: ReachError) -> ProtocolError:
+    status = _STATUSES.get(error.reason, 400)
+    code = INTERNAL_ERROR if status >= 500 else INVALID_REQUEST
+    return ProtocolError(code, error.message, status, {"reason": error.reason})
+
+
+async def _read_body(headers: Headers, receive: Receive) -> bytes:
+    if not headers.get(b"content-type", b"").lower().startswith(b"application/json"):
+        raise ProtocolError(INVALID_REQUEST, "Send `Content-Type: application/json`.", 415)
+    body = bytearray()
+    while (part := await receive())["type"] == "http.request":
+        body += part["body"]
+        if len(body) > _MOST_BYTES:
+            raise ProtocolError(INVALID_REQUEST, "Arguments are at most 1 MiB.", 413)
+        if not part["more_body"]:
+            return bytes(body)
+    raise ProtocolError(INVALID_REQUEST, "The request broke off.")
+
+
+async def _respond(send: Send, status: int, body: bytes, *extra: tuple[bytes, bytes]) -> None:
+    headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+    await send({"type": "http.response.start", "status": status, "headers": [*headers, *extra]})
+    await send({"type": "http.response.body", "body": body})

@@ -1,0 +1,86 @@
+"""The tools that serve a catalogue of any size. Each class is one tool's arguments."""
+
+from inspect import cleandoc
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+
+from agent_reach import jsontext
+from agent_reach.errors import ReachError, Reason
+from agent_reach.tools import Format, Offer, define
+from reach_edge.mcp.protocol import Json
+
+_Name = Annotated[str, Meta(description="The capability's name, as find_capability gave it.")]
+_Arguments = Annotated[dict[str, Any], Meta(description="As its input_schema describes them.")]
+
+
+class Fixed(msgspec.Struct, forbid_unknown_fields=True):
+    pass
+
+
+class Find(Fixed):
+    """Find the capabilities that fit a task, best first, with their arguments and whether they
+    can be used now. Start here. If nothing fits, tell the user so."""
+
+    intent: Annotated[str, Meta(min_length=1, description="The task, in plain words.")]
+    limit: Annotated[int, Meta(ge=1, le=20)] = 5
+
+
+class Describe(Fixed):
+    """Show one capability's description and arguments, and the tool that calls it."""
+
+    name: _Name
+
+
+class Read(Fixed):
+    """Call a capability whose effect is read. It refuses any that changes data."""
+
+    name: _Name
+    arguments: _Arguments = {}
+
+
+class Write(Fixed):
+    """Call a capability whose effect is write or destructive."""
+
+    name: _Name
+    arguments: _Arguments = {}
+
+
+class GetCall(Fixed):
+    """Get the result of an earlier call that was PENDING or UNKNOWN. It never repeats the call."""
+
+    call_id: Annotated[str, Meta(min_length=1, max_length=200)]
+    wait: Annotated[float, Meta(ge=0, le=30, description="Seconds to wait for it to end.")] = 0.0
+
+
+READ, WRITE, GET_CALL = "call_read", "call_write", "get_call"
+KEY = "idempotency_key"
+KINDS: dict[str, type[Fixed]] = {
+    "find_capability": Find,
+    "describe_capability": Describe,
+    READ: Read,
+    WRITE: Write,
+    GET_CALL: GetCall,
+}
+
+
+def _define(name: str, kind: type[Fixed]) -> Json:
+    schema = msgspec.json.schema(kind)["$defs"][kind.__name__]
+    del schema["title"], schema["description"]
+    # The one write tool stands for every write, so it carries the strongest warning.
+    effect = "destructive" if kind is Write else "read"
+    description = cleandoc(kind.__doc__ or "").replace("\n", " ")
+    offer = Offer(name, description, effect, schema, title=name.replace("_", " ").capitalize())
+    definition: Json = jsontext.decode(define(offer, Format.MCP).definition)
+    return definition
+
+
+DEFINITIONS = {name: _define(name, kind) for name, kind in KINDS.items()}
+
+
+def read_arguments(tool: str, given: Json) -> Fixed:
+    try:
+        return msgspec.convert(given, KINDS[tool])
+    except msgspec.ValidationError as error:
+        raise ReachError(Reason.INVALID_ARGUMENTS, f"{tool}: {error}. Nothing was sent.") from None

@@ -1,0 +1,94 @@
+"""Streams that tell a client when its list of tools has changed."""
+
+import asyncio
+from collections import Counter
+from contextlib import suppress
+from time import monotonic
+
+from starlette.types import Receive, Send
+
+from agent_reach.errors import ReachError
+from reach_core.access.gate import Gate
+from reach_edge.mcp.protocol import INTERNAL_ERROR, META, Json, ProtocolError, encode
+from reach_edge.mcp.tools import Tools, Visit
+
+MOST_STREAMS, MOST_STREAMS_EACH = 2048, 256
+# Polled, so that a burst of changes is one notice, and an expired key ends its stream.
+_RECHECK = 0.5
+_KEEP_ALIVE = 15.0
+_HEADERS = [
+    (b"content-type", b"text/event-stream"),
+    (b"cache-control", b"no-store"),
+    (b"x-accel-buffering", b"no"),
+]
+
+
+class Notices:
+    def __init__(self, gate: Gate, tools: Tools) -> None:
+        self._gate = gate
+        self._tools = tools
+        self._open: Counter[tuple[str, str]] = Counter()
+
+    async def stream(
+        self,
+        visit: Visit,
+        receive: Receive,
+        send: Send,
+        subscription: int | str | None = None,
+        *,
+        wanted: bool = True,
+    ) -> None:
+        """Until the client leaves or its login ends. Earlier revisions have no `subscription`."""
+        who = visit.caller.workspace, visit.caller.principal
+        if self._open[who] >= MOST_STREAMS_EACH or self._open.total() >= MOST_STREAMS:
+            raise ProtocolError(INTERNAL_ERROR, "Too many open streams. Close one first.", 429)
+        meta = {} if subscription is None else {"_meta": {f"{META}subscriptionId": subscription}}
+        self._tools.scope(visit)  # a bad environment is refused while there is a status to send
+        self._open[who] += 1
+        leaving = asyncio.create_task(_until_gone(receive))
+        try:
+            await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
+            opening = b": open\n\n"
+            if meta:
+                agreed = {"notifications": {"toolsListChanged": True} if wanted else {}}
+                method = "notifications/subscriptions/acknowledged"
+                opening = _event(method=method, params=meta | agreed)
+            notice = _event(method="notifications/tools/list_changed", params=meta)
+            with suppress(ReachError):
+                await self._follow(visit, send, leaving, opening, notice if wanted else b"")
+            ending = _event(id=subscription, result=meta | {"resultType": "complete"})
+            await _write(send, ending if meta else b"", more=False)
+        finally:
+            leaving.cancel()
+            self._open -= Counter([who])
+
+    async def _follow(
+        self, visit: Visit, send: Send, leaving: asyncio.Task[None], opening: bytes, notice: bytes
+    ) -> None:
+        listings, listed = self._tools.scope(visit).listings, self._tools.listing(visit)
+        await _write(send, opening)
+        written = monotonic()
+        while not (await asyncio.wait([leaving], timeout=_RECHECK))[0]:
+            before, visit.caller = visit.caller, await self._gate.identify(*visit.login)
+            latest = self._tools.scope(visit).listings
+            if notice and (latest is not listings or visit.caller is not before):
+                earlier, listings, listed = listed, latest, self._tools.listing(visit)
+                # Compared, so that a change to another's cards shows nothing.
+                if listed != earlier:
+                    await _write(send, notice)
+            if monotonic() - written > _KEEP_ALIVE:
+                await _write(send, b":\n\n")
+                written = monotonic()
+
+
+async def _until_gone(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
+
+
+def _event(**fields: Json | int | str | None) -> bytes:
+    return b"event: message\ndata: %b\n\n" % encode(**fields)
+
+
+async def _write(send: Send, body: bytes, *, more: bool = True) -> None:
+    await send({"type": "http.response.body", "body": body, "more_body": more})

@@ -1,0 +1,69 @@
+"""The tools that a caller is shown, from the executor's mirror, so the router may be down."""
+
+from itertools import islice
+from weakref import WeakKeyDictionary
+
+from agent_reach import jsontext
+from agent_reach.resources import Idempotency
+from agent_reach.tools import Format, Offer, alias, define
+from agent_reach.v1.router_pb2 import Tool
+from reach_core.access.caller import Caller
+from reach_core.access.decision import confirmed_for
+from reach_core.catalog.card import Card
+from reach_core.catalog.model import Catalog, Scope
+from reach_edge.mcp import fixed
+from reach_edge.mcp.protocol import Json
+
+# Past this, definitions crowd a model's context and some hosts drop tools.
+MOST_LISTED = 40
+
+
+class Shelf:
+    def __init__(self) -> None:
+        # The latest definition, with the confirmed arguments that it leaves out.
+        self._tools: WeakKeyDictionary[Card, tuple[frozenset[str], Tool]] = WeakKeyDictionary()
+        self._aliases: WeakKeyDictionary[Scope, dict[str, str]] = WeakKeyDictionary()
+
+    def listing(self, catalog: Catalog, scope: Scope, caller: Caller) -> list[Json]:
+        """Neither health nor policies hide a tool, so a client may keep the list."""
+        entries = (each.serving(caller) for each in scope.listings.values())
+        offered = (card for each in entries if each.enabled and (card := each.card_for(caller)))
+        cards = sorted(islice(offered, MOST_LISTED + 1), key=lambda card: card.name)
+        # A card never takes a fixed tool's name, which a host may have approved for good.
+        if len(cards) > MOST_LISTED or any(alias(card.name) in fixed.KINDS for card in cards):
+            return [*fixed.DEFINITIONS.values()]
+        tools = [jsontext.decode(self.tool(card, caller).definition) for card in cards]
+        if any(not card.is_read or catalog.rules(scope, card.name) for card in cards):
+            tools.append(fixed.DEFINITIONS[fixed.GET_CALL])
+        return tools
+
+    def capability(self, scope: Scope, tool: str) -> str:
+        """The name that an alias stands for. Any other name stands for itself."""
+        if "--" not in tool:
+            name = tool.replace("__", ".")
+            return name if name in scope.listings else tool
+        if (aliases := self._aliases.get(scope)) is None:
+            aliases = self._aliases[scope] = {alias(name): name for name in scope.listings}
+        return aliases.get(tool, tool)
+
+    def tool(self, card: Card, caller: Caller) -> Tool:
+        confirmed = frozenset(confirmed_for(caller, card))
+        known = self._tools.get(card)
+        if known is None or known[0] != confirmed:
+            known = self._tools[card] = confirmed, define(_offer(card, confirmed), Format.MCP)
+        return known[1]
+
+
+def _offer(card: Card, confirmed: frozenset[str]) -> Offer:
+    spec = card.spec
+    return Offer(
+        spec.name,
+        spec.description,
+        str(spec.effect),
+        spec.input_schema,
+        title=spec.display_name,
+        required=card.required,
+        confirmed=confirmed,
+        idempotent={each.idempotency for each in spec.entrypoints} == {Idempotency.NATURAL},
+        require_key=spec.require_key,
+    )

@@ -1,0 +1,53 @@
+"""The names that this door answers to, and what it tells OAuth clients about itself."""
+
+import re
+from urllib.parse import urlsplit
+
+from reach_core.catalog.model import Catalog
+from reach_edge.mcp.protocol import INVALID_REQUEST, Headers, Json, ProtocolError
+
+METADATA = "/.well-known/oauth-protected-resource"
+_HOST = re.compile(rb"(\[[0-9a-f:.]+\]|[a-z0-9._-]+)(?::\d+)?").fullmatch
+_LOOPBACK = {b"localhost", b"127.0.0.1", b"[::1]"}
+
+
+class Site:
+    def __init__(self, url: str, *, loopback_only: bool) -> None:
+        self._url = url
+        self._loopback_only = loopback_only
+        self._names = {_name(urlsplit(url).netloc.encode())} | (
+            _LOOPBACK if loopback_only else set()
+        )
+
+    def admit(self, headers: Headers) -> None:
+        """Keeps out other sites' pages, also those whose name was rebound to this machine."""
+        if self._loopback_only and _name(headers.get(b"host", b"")) not in self._names:
+            message = f"This server does not answer to that Host. Use {self._url}/mcp."
+            raise ProtocolError(INVALID_REQUEST, message, 403)
+        origin = headers.get(b"origin")
+        if origin is not None and _name(origin.partition(b"://")[2]) not in self._names:
+            raise ProtocolError(INVALID_REQUEST, "Pages of that Origin may not call here.", 403)
+
+    def metadata(self, catalog: Catalog, headers: Headers) -> Json:
+        """RFC 9728."""
+        issuers = sorted({each.issuer for each in catalog.issuers.values()})
+        return {
+            "resource": f"{self._base(headers)}/mcp",
+            "resource_name": "Agent-Reach",
+            "bearer_methods_supported": ["header"],
+        } | ({"authorization_servers": issuers} if issuers else {})
+
+    def challenge(self, headers: Headers) -> bytes:
+        refused = ', error="invalid_token"' if b"authorization" in headers else ""
+        return f'Bearer resource_metadata="{self._base(headers)}{METADATA}/mcp"{refused}'.encode()
+
+    def _base(self, headers: Headers) -> str:
+        """Clients compare it with the URL that they used, which may be any loopback name."""
+        if self._loopback_only:
+            return f"{urlsplit(self._url).scheme}://{headers[b'host'].decode()}"
+        return self._url
+
+
+def _name(authority: bytes) -> bytes | None:
+    found = _HOST(authority.lower())
+    return found[1] if found else None

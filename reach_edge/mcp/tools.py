@@ -1,0 +1,157 @@
+"""Listing and calling tools. Every call goes to the executor, which alone admits it."""
+
+from dataclasses import dataclass
+
+from agent_reach import jsontext
+from agent_reach.errors import ReachError, Reason
+from agent_reach.results import Candidate, Failure, Outcome, Result
+from agent_reach.tools import report, unpack
+from agent_reach.v1.router_pb2 import Tool
+from reach_core.access.caller import Caller
+from reach_core.access.decision import Facts, Request, choose_scope, decide
+from reach_core.catalog.model import Entry, Scope
+from reach_core.ports import Invocation
+from reach_edge.doors import Doors
+from reach_edge.mcp import fixed
+from reach_edge.mcp.protocol import INVALID_PARAMS, Json, ProtocolError
+from reach_edge.mcp.shelf import Shelf
+
+_KEYED = Tool(key_argument=fixed.KEY)
+
+
+@dataclass(slots=True)
+class Visit:
+    """Who asks, and what the URL and headers choose."""
+
+    caller: Caller
+    # Authorization, session and workspace, as presented.
+    login: list[str]
+    env: str = ""
+    search: bool = False
+    traceparent: str = ""
+
+
+class Tools:
+    def __init__(self, doors: Doors) -> None:
+        self._doors = doors
+        self._mirror = doors.gate.mirror
+        self._shelf = Shelf()
+
+    def scope(self, visit: Visit) -> Scope:
+        try:
+            return choose_scope(self._mirror.catalog, visit.caller, visit.env)
+        except ReachError as error:
+            if error.reason == Reason.ENV_REQUIRED:
+                error.message += " Over HTTP, add ?env=NAME to the MCP server's URL."
+            raise
+
+    def listing(self, visit: Visit) -> list[Json]:
+        scope = self.scope(visit)
+        if visit.search:
+            return [*fixed.DEFINITIONS.values()]
+        return self._shelf.listing(self._mirror.catalog, scope, visit.caller)
+
+    async def call(self, visit: Visit, tool: str, given: Json) -> Json:
+        """The report for the model. Both kinds of tool answer, whichever kind is listed now."""
+        try:
+            if tool in fixed.KINDS:
+                return await self._call_fixed(visit, tool, given)
+            return await self._call_direct(visit, tool, given)
+        except ReachError as error:
+            return report("", Result(Outcome.FAILED, error=Failure.of(error)))
+
+    async def _call_direct(self, visit: Visit, tool: str, given: Json) -> Json:
+        scope = self.scope(visit)
+        name = self._shelf.capability(scope, tool)
+        entry = scope.find(name, visit.caller)
+        card = entry and entry.card_for(visit.caller)
+        if card and card.is_read:
+            _require_read(entry, visit.caller)
+        arguments, key = unpack(self._shelf.tool(card, visit.caller) if card else _KEYED, given)
+        told = await self._invoke(visit, name, arguments, key)
+        if entry is None and told.get("error", {}).get("reason") == Reason.NOT_FOUND:
+            raise ProtocolError(INVALID_PARAMS, told["error"]["message"], 200, told)
+        return told
+
+    async def _call_fixed(self, visit: Visit, tool: str, given: Json) -> Json:
+        given, key = unpack(_KEYED, given) if tool == fixed.WRITE else (given, "")
+        match fixed.read_arguments(tool, given):
+            case fixed.Find(intent, limit):
+                return await self._find(visit, intent, limit)
+            case fixed.Describe(name):
+                return self._describe(visit, self._named(visit, name))
+            case fixed.Read(name, arguments):
+                name = self._named(visit, name)
+                # Nothing is awaited from here to the executor's decision: both see one catalog.
+                _require_read(self.scope(visit).find(name, visit.caller), visit.caller)
+                return await self._invoke(visit, name, arguments)
+            case fixed.Write(name, arguments):
+                return await self._invoke(visit, self._named(visit, name), arguments, key)
+            case fixed.GetCall(call_id, wait):
+                result = await self._doors.calls.result_of(visit.caller, call_id, wait)
+                return report(f"call {call_id}", result)
+        raise AssertionError(tool)
+
+    def _named(self, visit: Visit, name: str) -> str:
+        """Aliases count too, since a failure names its alternatives by them."""
+        scope = self.scope(visit)
+        return name if name in scope.listings else self._shelf.capability(scope, name)
+
+    async def _invoke(self, visit: Visit, name: str, arguments: Json, key: str = "") -> Json:
+        call = Invocation(
+            name, jsontext.encode(arguments), visit.env, key, traceparent=visit.traceparent
+        )
+        return report(name, await self._doors.calls.invoke(visit.caller, call))
+
+    async def _find(self, visit: Visit, intent: str, limit: int) -> Json:
+        env = self.scope(visit).env
+        found = await self._doors.client(*visit.login).find(intent, env=env, limit=limit)
+        data = {"match": found.match, "fit": found.fit, "message": found.message}
+        candidates = [_brief(each) for each in found.candidates]
+        return {"outcome": "OK", "data": data | {"candidates": candidates}}
+
+    def _describe(self, visit: Visit, name: str) -> Json:
+        request = Request(name, visit.env)
+        decision = decide(self._mirror.catalog, visit.caller, request, Facts())
+        spec = decision.card.spec
+        data = {
+            "name": name,
+            "version": spec.version,
+            "description": spec.description,
+            "effect": str(spec.effect),
+            "call_with": _tool_for(spec.effect),
+            "input_schema": spec.input_schema or {"required": [*decision.card.required]},
+            "usable": decision.blocked is None,
+        }
+        details = {
+            "blocked_because": decision.blocked and decision.blocked.message,
+            "needs_idempotency_key": spec.require_key,
+            "examples": spec.examples,
+            "not_for": spec.not_for,
+        }
+        return {"outcome": "OK", "data": data | {k: v for k, v in details.items() if v}}
+
+
+def _require_read(entry: Entry | None, caller: Caller) -> None:
+    """During a rollout any version may take the call, so each must be a read."""
+    for card in entry.cards if entry else ():
+        if not card.is_read and caller.may_call(card):
+            raise ReachError(
+                Reason.INVALID_ARGUMENTS,
+                f"{card.name} changes data, so nothing was sent. Call it with {fixed.WRITE}.",
+            )
+
+
+def _tool_for(effect: str) -> str:
+    return fixed.READ if effect.lower() == "read" else fixed.WRITE
+
+
+def _brief(candidate: Candidate) -> Json:
+    """What a model needs to choose and call, without the operator's figures."""
+    always = ("name", "description", "usable")
+    if_set = ("input_schema", "blocked_because", "alternatives", "may_need_approval")
+    return (
+        {name: getattr(candidate, name) for name in always}
+        | {"effect": candidate.effect.lower(), "call_with": _tool_for(candidate.effect)}
+        | {name: value for name in if_set if (value := getattr(candidate, name))}
+    )
