@@ -16,10 +16,12 @@ class Front:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path: str = scope["path"]
-        if path.startswith(("/v1/", "/metrics", "/openapi.json")):
+        if path.startswith(("/v1/", "/metrics")):
             await self._api(scope, receive, send)
             return
-        door = "mcp" if path.startswith(("/mcp", "/.well-known/")) else "console"
+        door = "mcp.app" if path.startswith(("/mcp", "/.well-known/")) else "console.app"
+        if path == "/openapi.json":
+            door = "openapi"
         if door not in self._apps:
-            self._apps[door] = import_module(f"reach_edge.{door}.app").make_app(self._doors)
+            self._apps[door] = import_module(f"reach_edge.{door}").make_app(self._doors)
         await self._apps[door](scope, receive, send)

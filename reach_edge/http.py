@@ -3,6 +3,7 @@
 import math
 from urllib.parse import parse_qsl
 
+from msgspec.structs import asdict
 from starlette.types import Receive, Scope, Send
 
 from agent_reach import jsontext
@@ -15,8 +16,14 @@ from reach_core.ports import MAX_ARGUMENT_BYTES, Invocation
 from reach_core.serving.handlers import presentable
 from reach_core.telemetry.metrics import CONTENT_TYPE, Metrics
 from reach_edge.doors import Doors
+from reach_edge.find import read_find
 
 _CALL, _CALLS = "/v1/call/", "/v1/calls/"
+_NO_ROUTE = (
+    "The routes are POST /v1/find, POST /v1/call/NAME, GET /v1/calls/CALL_ID and GET /metrics; "
+    "/openapi.json describes them."
+)
+_JSON = (b"content-type", b"application/json")
 _LOGIN = (b"authorization", SESSION.encode(), WORKSPACE.encode())
 _STATUSES: dict[str, int] = {
     Reason.UNAUTHENTICATED: 401,
@@ -87,8 +94,16 @@ class HttpEdge:
             elif method == "GET" and path.startswith(_CALLS):
                 wait = _invocation(scope, {}, b"").wait
                 result = await self._doors.calls.result_of(caller, path[len(_CALLS) :], wait)
+            elif method == "POST" and path == "/v1/find":
+                if scope["query_string"]:
+                    raise ReachError(Reason.INVALID_REQUEST, "Give find's options in the body.")
+                asked = read_find(await _read_body(receive))
+                login = (headers.get(name, b"").decode("latin-1") for name in _LOGIN)
+                found = await self._doors.client(*login).find(**asdict(asked))
+                await _respond(send, 200, [_JSON], jsontext.encode(found))
+                return
             else:
-                raise ReachError(Reason.NOT_FOUND, "Call a capability with POST /v1/call/NAME.")
+                raise ReachError(Reason.NOT_FOUND, _NO_ROUTE)
         except Exception as error:
             result = Result(Outcome.FAILED, error=Failure.of(presentable(error)))
         await _answer(send, result)
@@ -96,7 +111,7 @@ class HttpEdge:
 
 async def _answer(send: Send, result: Result) -> None:
     body = jsontext.encode(result)
-    headers = [(b"content-type", b"application/json")]
+    headers = [_JSON]
     if result.error and result.error.retry_after:
         headers.append((b"retry-after", b"%d" % math.ceil(result.error.retry_after)))
     if (status := status_of(result)) == 401:
