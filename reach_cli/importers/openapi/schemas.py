@@ -124,6 +124,12 @@ class Writer:
             written["properties"] = properties
         if self._is_answer:
             return written
+        # No finite value has a field of its own kind at every level.
+        left_out |= {
+            name
+            for name, each in shape.properties.items()
+            if self._shapes.of(each).origin is shape.origin and "$ref" in properties.get(name, ())
+        }
         if required := [name for name in shape.required if name not in left_out]:
             written["required"] = required
         others = shape.keywords.get("additionalProperties")
