@@ -3,6 +3,7 @@
 import json
 import os
 
+from agent_reach.tools import alias
 from agent_reach.v1.call_pb2 import OUTCOME_OK, Call, Result
 from agent_reach.v1.executor_pb2 import (
     InvokeBatchRequest,
@@ -45,6 +46,8 @@ def run(rig: Rig) -> Report:
     post = HttpLoad(
         f"{reach.http}/v1/call/{NAME}", key, ARGUMENTS, ['"outcome":"OK"', f'"data":{ANSWER_TEXT}']
     )
+    report = f'{{"outcome":"OK","data":{ANSWER_TEXT}'
+    tool = mcp_load(f"{reach.http}/mcp", key, alias(NAME), ARGUMENTS, report)
     ours = [
         Contender("gRPC Invoke", reach.pid, invoke(NAME), target=4),
         Contender(
@@ -52,6 +55,7 @@ def run(rig: Rig) -> Report:
         ),
         Contender("gRPC durable write", reach.pid, invoke(WRITE_NAME), target=2),
         Contender("POST /v1/call", reach.pid, post, target=6),
+        Contender("MCP tools/call", reach.pid, tool, target=3),
     ]
     what = "one REST read (or write, where named) through `reach up`"
     if model := os.environ.get("REACH_ROUTER_MODEL"):

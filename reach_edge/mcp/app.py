@@ -56,7 +56,7 @@ class McpDoor:
         self._gate = doors.gate
         self._site = Site(doors.url, loopback_only=doors.loopback_only)
         self._tools = Tools(doors)
-        self._notices = Notices(doors.gate, self._tools)
+        self._notices = Notices(doors, self._tools)
         self._info = {"name": "agent-reach", "version": metadata.version("agent-reach")}
         self._complete = {"resultType": "complete", "_meta": {f"{META}serverInfo": self._info}}
 

@@ -8,7 +8,7 @@ from time import monotonic
 from starlette.types import Receive, Send
 
 from agent_reach.errors import ReachError
-from reach_core.access.gate import Gate
+from reach_edge.doors import Doors
 from reach_edge.mcp.protocol import INTERNAL_ERROR, META, Json, ProtocolError, encode
 from reach_edge.mcp.tools import Tools, Visit
 
@@ -24,8 +24,8 @@ _HEADERS = [
 
 
 class Notices:
-    def __init__(self, gate: Gate, tools: Tools) -> None:
-        self._gate = gate
+    def __init__(self, doors: Doors, tools: Tools) -> None:
+        self._gate, self._url = doors.gate, doors.url
         self._tools = tools
         self._open: Counter[tuple[str, str]] = Counter()
 
@@ -38,7 +38,7 @@ class Notices:
         *,
         wanted: bool = True,
     ) -> None:
-        """Until the client leaves or its login ends. Earlier revisions have no `subscription`."""
+        """Until either side leaves or the login ends. Earlier revisions have no `subscription`."""
         who = visit.caller.workspace, visit.caller.principal
         if self._open[who] >= MOST_STREAMS_EACH or self._open.total() >= MOST_STREAMS:
             raise ProtocolError(INTERNAL_ERROR, "Too many open streams. Close one first.", 429)
@@ -66,9 +66,14 @@ class Notices:
         self, visit: Visit, send: Send, leaving: asyncio.Task[None], opening: bytes, notice: bytes
     ) -> None:
         listings, listed = self._tools.scope(visit).listings, self._tools.listing(visit)
+        mirror = self._gate.mirror
+        here = {each.id for each in mirror.catalog.members.values() if each.http == self._url}
         await _write(send, opening)
         written = monotonic()
         while not (await asyncio.wait([leaving], timeout=_RECHECK))[0]:
+            # An executor withdraws before it stops, and then waits for open requests to end.
+            if not here <= mirror.catalog.members.keys():
+                return
             before, visit.caller = visit.caller, await self._gate.identify(*visit.login)
             latest = self._tools.scope(visit).listings
             if notice and (latest is not listings or visit.caller is not before):

@@ -1,0 +1,192 @@
+"""Carries MCP between stdio and an executor's /mcp. It never sends a request a second time."""
+
+import asyncio
+import ssl
+import sys
+import threading
+from base64 import b64encode
+from contextlib import suppress
+from typing import Any
+
+import httpx
+
+from agent_reach import jsontext
+from agent_reach.connection import Connection
+from agent_reach.errors import ReachError, Reason
+from agent_reach.home import Home
+
+Json = dict[str, Any]
+
+_PARSE_ERROR, _INVALID_REQUEST, _INTERNAL_ERROR = -32700, -32600, -32603
+_MOST_IN_FLIGHT = 256
+_MOST_LINE_BYTES = 4 * 1024 * 1024
+_RECONNECT = 2.0
+_BROKEN = (
+    "The connection to Reach broke, so a write may or may not have happened. "
+    "Repeat it only with the same arguments and the same idempotency_key."
+)
+
+
+async def relay(query: dict[str, str]) -> None:
+    """Until standard input ends."""
+    async with Connection() as connection:
+        url = await _find_door(connection)
+        login = connection._metadata  # the key, session and workspace that it chose
+        async with (
+            httpx.AsyncClient(
+                headers=[*login, ("accept", "application/json, text/event-stream")],
+                params=query,
+                verify=_trust(connection, url),
+                trust_env=False,
+                # A call has its own deadline, and a stream has none.
+                timeout=httpx.Timeout(10, read=None),
+                limits=httpx.Limits(max_connections=_MOST_IN_FLIGHT + 1),
+            ) as http,
+            asyncio.TaskGroup() as tasks,
+        ):
+            await _Relay(connection, http, url, tasks).run()
+
+
+class _Relay:
+    def __init__(
+        self, connection: Connection, http: httpx.AsyncClient, url: str, tasks: asyncio.TaskGroup
+    ) -> None:
+        self._connection, self._http, self._url, self._tasks = connection, http, url, tasks
+        self._in_flight: dict[int | str, asyncio.Task[None]] = {}
+        # These never end by themselves. None is the stream of a client that began with initialize.
+        self._streams: dict[int | str | None, asyncio.Task[None]] = {}
+
+    async def run(self) -> None:
+        lines: asyncio.Queue[bytes] = asyncio.Queue(1)
+        loop = asyncio.get_running_loop()
+        threading.Thread(target=_read_lines, args=(lines, loop), daemon=True).start()
+        while line := await lines.get():
+            if line.strip():
+                self._take(line)
+        for stream in self._streams.values():
+            stream.cancel()
+
+    def _take(self, line: bytes) -> None:
+        try:
+            message = jsontext.decode(line)
+        except ValueError as error:
+            _fail(None, _PARSE_ERROR, f"Each line must be one JSON-RPC message: {error}.")
+            return
+        method, number = _at(message, "method"), _at(message, "id")
+        if method == "notifications/cancelled":
+            cancelled = _at(message, "params", "requestId")
+            if isinstance(cancelled, int | str) and cancelled in self._in_flight:
+                self._in_flight[cancelled].cancel()
+        elif method == "notifications/initialized" and None not in self._streams:
+            self._streams[None] = self._tasks.create_task(self._listen())
+        elif not (isinstance(method, str) and isinstance(number, int | str | None)):
+            _fail(None, _INVALID_REQUEST, "Send a JSON-RPC request or notification.")
+        elif number in self._in_flight or len(self._in_flight) >= _MOST_IN_FLIGHT:
+            _fail(number, _INVALID_REQUEST, "That id is in use, or too many requests are open.")
+        elif number is not None:
+            task = self._in_flight[number] = self._tasks.create_task(self._ask(message, line))
+            task.add_done_callback(lambda _: self._forget(number))
+            if method == "subscriptions/listen":
+                self._streams[number] = task
+
+    def _forget(self, number: int | str) -> None:
+        del self._in_flight[number]
+        self._streams.pop(number, None)
+
+    async def _ask(self, message: Json, line: bytes) -> None:
+        number = message["id"]
+        try:
+            async with self._http.stream(
+                "POST", self._url, content=line, headers=_routing(message)
+            ) as response:
+                if _is_stream(response):
+                    await _pass_events(response)
+                else:
+                    # A refusal made before the body was read has no id.
+                    _write(jsontext.decode(await response.aread()) | {"id": number})
+        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+            problem = f"Cannot reach {self._url} ({error}), so nothing was sent. Is Reach running?"
+            _fail(number, _INTERNAL_ERROR, problem)
+            await self._look_again()
+        except (httpx.HTTPError, ValueError):
+            _fail(number, _INTERNAL_ERROR, _BROKEN)
+
+    async def _listen(self) -> None:
+        while True:
+            with suppress(httpx.HTTPError):
+                async with self._http.stream("GET", self._url) as response:
+                    if _is_stream(response):
+                        # The list may have changed while no stream was open.
+                        _write({"method": "notifications/tools/list_changed"})
+                        await _pass_events(response)
+            await asyncio.sleep(_RECONNECT)
+
+    async def _look_again(self) -> None:
+        with suppress(ReachError):
+            self._url = await _find_door(self._connection)
+
+
+async def _find_door(connection: Connection) -> str:
+    for member in await connection.members():
+        if "executor" in member.services and member.http:
+            if connection.tls and not member.http.startswith("https:"):
+                continue  # the key never leaves TLS
+            return f"{member.http}/mcp"
+    raise ReachError(Reason.UNAVAILABLE, "No executor serves HTTP. Start one with `reach up`.")
+
+
+def _trust(connection: Connection, url: str) -> ssl.SSLContext:
+    tls, local = connection.tls, Home().addresses()
+    context = ssl.create_default_context(cafile=tls.ca if tls else None)
+    if tls and tls.cert:
+        context.load_cert_chain(tls.cert, tls.key)
+    if "cert" in local and url == f"{local.get('http')}/mcp":
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        context.load_verify_locations(local["cert"])
+    return context
+
+
+def _routing(message: Json) -> dict[str, str]:
+    """HTTP repeats parts of a request in headers. The door refuses what is left out here."""
+    headers = {"content-type": "application/json"}
+    version = _at(message, "params", "_meta", "io.modelcontextprotocol/protocolVersion")
+    for header, value in (("mcp-protocol-version", version), ("mcp-method", message["method"])):
+        if isinstance(value, str) and value.isascii() and value.isprintable():
+            headers[header] = value.strip()
+    if isinstance(name := _at(message, "params", "name"), str):
+        headers["mcp-name"] = f"=?base64?{b64encode(name.encode()).decode()}?="
+    return headers
+
+
+def _at(node: Any, *path: str) -> Any:
+    for key in path:
+        node = node.get(key) if isinstance(node, dict) else None
+    return node
+
+
+def _is_stream(response: httpx.Response) -> bool:
+    return bool(response.headers.get("content-type") == "text/event-stream")
+
+
+async def _pass_events(response: httpx.Response) -> None:
+    async for line in response.aiter_lines():
+        if line.startswith("data:"):
+            _write(jsontext.decode(line.removeprefix("data:")))
+
+
+def _read_lines(lines: asyncio.Queue[bytes], loop: asyncio.AbstractEventLoop) -> None:
+    """In a thread, which reads pipes, files and terminals alike. An empty line is the end."""
+    while True:
+        line = sys.stdin.buffer.readline(_MOST_LINE_BYTES)
+        asyncio.run_coroutine_threadsafe(lines.put(line), loop).result()
+        if not line:
+            return
+
+
+def _fail(number: int | str | None, code: int, message: str) -> None:
+    _write({"id": number, "error": {"code": code, "message": message}})
+
+
+def _write(message: Json) -> None:
+    sys.stdout.buffer.write(jsontext.encode({"jsonrpc": "2.0"} | message) + b"\n")
+    sys.stdout.buffer.flush()
