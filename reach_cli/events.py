@@ -3,19 +3,15 @@
 import time
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Any
 
 import typer
 
-from agent_reach import jsontext
 from agent_reach.connection import Connection, finish
 from agent_reach.durations import parse_duration
 from agent_reach.errors import shorten
-from agent_reach.messages import to_plain
 from agent_reach.v1 import event_pb2
 from agent_reach.v1 import executor_pb2 as pb
-
-Event = dict[str, Any]
+from reach_core.timeline import Event, plain_event
 
 _PAGE_SIZE = 1000
 WHEN = "An age such as 15m, or a time such as 2027-01-02T08:00Z."
@@ -40,7 +36,7 @@ def list_events(
         request.page_size = min(limit - sent, _PAGE_SIZE) if limit else _PAGE_SIZE
         page = finish(connection.call(request, pb.ListEventsResponse))
         for event in page.events:
-            yield to_plain(event) | {"detail": jsontext.decode(event.detail)}
+            yield plain_event(event)
         sent += len(page.events)
         request.page_token = page.next_page_token
         if not page.next_page_token or sent == limit:

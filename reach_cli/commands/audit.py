@@ -3,7 +3,6 @@
 import csv
 import io
 from collections.abc import Iterable
-from datetime import datetime
 from enum import StrEnum
 from typing import Annotated, Any
 
@@ -15,10 +14,11 @@ from agent_reach.errors import ReachError, Reason, shorten
 from agent_reach.messages import to_plain
 from agent_reach.v1 import event_pb2
 from agent_reach.v1 import executor_pb2 as pb
-from reach_cli.events import WHEN, Event, list_events, local_time, read_moment
+from reach_cli.events import WHEN, list_events, local_time, read_moment
 from reach_cli.options import Json
 from reach_cli.output import Styled, inert, json_text, print_json, print_table, say, state
 from reach_cli.remote import connected
+from reach_core.timeline import Event, attempts_of, extent, name_in, remark_on, start_of, who_made
 
 app = typer.Typer()
 
@@ -105,19 +105,18 @@ def trace(
             Reason.NOT_FOUND,
             f"There is no call or trace {id_!r} in your environments. Events are kept for 30 days.",
         )
-    more, events = len(events) > _LONGEST_TRACE, sorted(events[:_LONGEST_TRACE], key=_start)
+    more, events = len(events) > _LONGEST_TRACE, sorted(events[:_LONGEST_TRACE], key=start_of)
     if as_json:
         print_json({"events": events, "more": more})
         return
-    begin = _start(events[0])
-    span = max(_start(each) + each["duration_ms"] for each in events) - begin
+    begin, span = extent(events)
     calls: dict[str, list[Event]] = {}
     for event in events:
         calls.setdefault(event["call_id"], []).append(event)
     for steps in calls.values():
         _draw_heading(steps[0])
         for event in steps:
-            _draw(event, _start(event) - begin, span)
+            _draw(event, start_of(event) - begin, span)
     if more:
         say(f"These are the last {_LONGEST_TRACE:,} events. `reach audit --id` has them all.")
 
@@ -185,10 +184,10 @@ def _show_events(events: list[Event], limit: int, as_json: bool) -> None:
             [
                 local_time(each["time"]),
                 each["call_id"],
-                _who(each),
-                shorten(_name(each), 60),
+                who_made(each),
+                shorten(name_in(each), 60),
                 state(each["outcome"]) if each["kind"] == "call" else each["kind"],
-                f"{_took(each['duration_ms'])} {_remark(each)}".strip(),
+                f"{_took(each['duration_ms'])} {remark_on(each)}".strip(),
             ]
             for each in events
         )
@@ -199,11 +198,11 @@ def _show_events(events: list[Event], limit: int, as_json: bool) -> None:
 
 def _draw_heading(event: Event) -> None:
     detail = event["detail"]
-    title = f"{_name(event)} {detail.get('version', '')}".strip()
+    title = f"{name_in(event)} {detail.get('version', '')}".strip()
     place = f" in {event['env']}" if event["env"] else ""
     say(
         Styled(_line(title), "bold"),
-        _line(f"{place}, by {_who(event)}, {local_time(event['time'])}"),
+        _line(f"{place}, by {who_made(event)}, {local_time(event['time'])}"),
     )
     say(Styled(f"  call {event['call_id']}  trace {event['trace_id']}", "dim"))
     if detail.get("intent"):
@@ -215,18 +214,13 @@ def _draw_heading(event: Event) -> None:
 def _draw(event: Event, start: float, span: float) -> None:
     detail, took = event["detail"], event["duration_ms"]
     verdict = state(event["outcome"]) if event["kind"] == "call" else ""
-    say(_row(event["kind"], start, took, span), verdict, f" {_line(_remark(event))}".rstrip())
-    attempts = detail.get("attempts", ())
-    # Only their lengths are known, so the time around them is shared out evenly.
-    gap = max(took - sum(each["duration_ms"] for each in attempts), 0) / (len(attempts) + 1)
-    for each in attempts:
-        start += gap
+    say(_row(event["kind"], start, took, span), verdict, f" {_line(remark_on(event))}".rstrip())
+    for offset, each in attempts_of(event):
         ending = f"{each['status'] or each['delivery']} {each.get('reason', '')}".strip()
-        row = _row(f"  {each['entrypoint']}", start, each["duration_ms"], span)
+        row = _row(f"  {each['entrypoint']}", start + offset, each["duration_ms"], span)
         say(row, Styled(ending, "red" if "reason" in each else "green"), f" {each['address']}")
         if said := json_text(each["body"]) if "body" in each else each.get("message"):
             say(Styled(f"      {shorten(_line(said), 160)}", "dim"))
-        start += each["duration_ms"]
     notes = [detail["message"]] if event["reason"] and "message" in detail else []
     for note in [*notes, *detail.get("warnings", ())]:
         say(f"    {_line(note)}")
@@ -238,29 +232,6 @@ def _row(label: str, start: float, took: float, span: float) -> str:
     return f"  {shorten(label, 14):<14} |{bar[:_BAR]:<{_BAR}}| {_took(took):>7} "
 
 
-def _remark(event: Event) -> str:
-    detail = event["detail"]
-    if event["kind"] == "drift":
-        return str(detail.get("message", ""))
-    if "by" in detail:
-        decided = "approved" if detail.get("approved") else "denied"
-        found = "found applied" if event["outcome"] == "OK" else "found not applied"
-        what = decided if event["kind"] == "approval" else found
-        return f"{what} by {detail['by']}" + (f": {detail['note']}" if detail.get("note") else "")
-    words = [event["reason"], *(flag for flag in ("cached", "replayed") if detail.get(flag))]
-    if "waiting_for" in detail:
-        words.append(f"waits for {detail['waiting_for']}")
-    return " ".join(filter(None, words))
-
-
-def _name(event: Event) -> str:
-    return str(event["capability"] or event["detail"].get("name", ""))
-
-
-def _who(event: Event) -> str:
-    return " for ".join(filter(None, (event["principal"], event["end_user"])))
-
-
 def _line(text: str) -> str:
     """A caller's line break must not pass for a line of ours."""
     return text.replace("\n", " ")
@@ -268,8 +239,3 @@ def _line(text: str) -> str:
 
 def _took(milliseconds: float) -> str:
     return roughly(milliseconds / 1000) if milliseconds else ""
-
-
-def _start(event: Event) -> float:
-    """In milliseconds."""
-    return datetime.fromisoformat(event["time"]).timestamp() * 1000 - float(event["duration_ms"])

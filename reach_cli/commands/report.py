@@ -14,6 +14,7 @@ from agent_reach.v1 import report_pb2 as pb
 from reach_cli.options import Json, read_duration
 from reach_cli.output import Styled, print_json, print_table, say, state
 from reach_cli.remote import connected
+from reach_core.shares import percent
 
 app = typer.Typer()
 
@@ -76,7 +77,7 @@ def _show_score(report: Row) -> None:
         ("success rate", "success_rate", "mistakes and refusals do not count"),
         ("share in use", "in_use", f"{score['used']:,} {of} were called"),
     ]:
-        say(f"  {label:<13}{_percent(score[part]):>6}  ", Styled(meaning, "dim"))
+        say(f"  {label:<13}{percent(score[part]):>6}  ", Styled(meaning, "dim"))
     say(Styled(f"  = {score['formula']}", "dim"))
 
 
@@ -85,13 +86,6 @@ def _section(title: str, columns: Columns, rows: Sequence[Row]) -> None:
         say()
         say(Styled(title, "bold"))
         print_table(list(columns), ([cell(row) for cell in columns.values()] for row in rows))
-
-
-def _percent(share: float | None) -> str:
-    if share is None:
-        return "-"
-    # Neither a rare failure nor a rare success is rounded away.
-    return f"{min(max(share, 0.001), 0.999):.1%}" if 0 < share < 1 else f"{share:.0%}"
 
 
 def _cost(row: Row) -> str:
@@ -118,8 +112,8 @@ def _dependents(row: Row) -> str:
 
 _NAME: Columns = {"CAPABILITY": lambda row: row["name"], "ENV": lambda row: row["env"]}
 _CALLS: Columns = {"CALLS": _count("calls")}
-_SUCCESS: Columns = {**_CALLS, "SUCCESS": lambda row: _percent(row["success_rate"])}
-_ARGUMENTS: Columns = {"BAD ARGUMENTS": lambda row: _percent(row["argument_error_rate"])}
+_SUCCESS: Columns = {**_CALLS, "SUCCESS": lambda row: percent(row["success_rate"])}
+_ARGUMENTS: Columns = {"BAD ARGUMENTS": lambda row: percent(row["argument_error_rate"])}
 _LINE: Columns = {"CAPABILITIES": _count("capabilities"), **_SUCCESS, **_ARGUMENTS, "COST": _cost}
 _SECTIONS: Mapping[str, tuple[str, Columns]] = {
     "most_called": (

@@ -1,8 +1,160 @@
+"""The console's routes, and logging in and out. Each page acts with its visitor's own rights."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
 from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
+from agent_reach.connection import SESSION, WORKSPACE
+from agent_reach.errors import ReachError, Reason
+from agent_reach.results import Failure, Outcome, Result
+from reach_core.access.decision import reachable_scopes
+from reach_core.ports import MAX_ARGUMENT_BYTES
+from reach_core.serving.handlers import presentable
+from reach_edge.console import calls, catalogue, overview, playground
+from reach_edge.console.guard import Guard
+from reach_edge.console.logins import CODE_SECONDS, LOGIN_SECONDS, Codes, Login, seal, unseal
+from reach_edge.console.rendering import templates
+from reach_edge.console.visit import Page, Visit
 from reach_edge.doors import Doors
+from reach_edge.http import status_of
+
+# It gives a page, or the address of one to go to.
+View = Callable[[Visit], Awaitable[Page | str]]
+
+_PAGES: dict[str, View] = {
+    "/": overview.overview,
+    "/catalogue": catalogue.catalogue,
+    "/capability": catalogue.capability,
+    "/playground": playground.playground,
+    "/calls": calls.log,
+    "/calls/{id}": calls.call,
+    "/approvals": calls.approvals,
+    "/unresolved": calls.unresolved,
+    "/quotas": overview.quotas,
+}
+_ACTIONS: dict[str, View] = {"/playground/send": playground.send, "/calls/{id}": calls.decide}
+_LARGEST_FORM = 3 * MAX_ARGUMENT_BYTES  # percent-encoding triples a byte
 
 
 def make_app(doors: Doors) -> ASGIApp:
-    return Starlette()
+    console = _Console(doors)
+    routes = [
+        Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
+        Route("/login", console.log_in, methods=["GET", "POST"]),
+        Route("/login/code", console.issue_code, methods=["POST"]),
+        Route("/logout", console.log_out, methods=["POST"]),
+        *(Route(path, partial(console.show, view)) for path, view in _PAGES.items()),
+        *(Route(at, partial(console.show, v), methods=["POST"]) for at, v in _ACTIONS.items()),
+        Route("/{rest:path}", partial(console.show, _no_such_page)),
+    ]
+    return Guard(Starlette(routes=routes), doors.url)
+
+
+async def _no_such_page(_: Visit) -> Page:
+    raise ReachError(Reason.NOT_FOUND, "The console has no such page.")
+
+
+class _Console:
+    def __init__(self, doors: Doors) -> None:
+        self._doors = doors
+        self._gate = doors.gate
+        self._codes = Codes(lambda: doors.gate.clock())
+        # Browsers share cookies between ports, and two stacks may run on one machine.
+        self._cookie = f"reach_console_{urlsplit(doors.url).port}"
+
+    async def show(self, view: View, request: Request) -> Response:
+        if self._cookie not in request.cookies:
+            return RedirectResponse("/login", 303)
+        catalog, now = self._gate.mirror.catalog, self._gate.clock()
+        try:
+            login = unseal(request.cookies[self._cookie], catalog.session_key, now)
+            caller = await self._gate.identify(*login)
+        except ReachError as error:
+            return _login_page(error)
+        visit, status = Visit(caller, self._doors.client(*login), catalog, now, {}), 200
+        try:
+            visit = visit.asking(await _fields(request) | request.path_params)
+            page = await view(visit)
+        except Exception as error:
+            problem = presentable(error)
+            page, status = Page("problem.html", {"problem": problem}), _status(problem)
+        if isinstance(page, str):
+            return RedirectResponse(page, 303)
+        frame: dict[str, Any] = {
+            "visit": visit,
+            "path": request.url.path,
+            "query": dict(request.query_params),
+            "envs": sorted(scope.env for scope in reachable_scopes(catalog, caller)),
+            "waiting": await calls.waiting(visit),
+        }
+        return HTMLResponse(
+            templates.get_template(page.template).render(frame | page.values), status
+        )
+
+    async def issue_code(self, request: Request) -> Response:
+        login = Login(*(request.headers.get(h, "") for h in ("authorization", SESSION, WORKSPACE)))
+        try:
+            await self._gate.identify(*login)
+        except ReachError as error:
+            return JSONResponse({"reason": error.reason, "message": error.message}, _status(error))
+        return JSONResponse({"code": self._codes.issue(login), "expires_in": CODE_SECONDS})
+
+    async def log_in(self, request: Request) -> Response:
+        if request.method != "POST":
+            return _login_page()
+        code = ""
+        try:
+            form = await _fields(request)
+            code, key = form.get("code", ""), form.get("key", "").strip()
+            login = self._codes.redeem(code) if code else Login(f"Bearer {key}")
+            await self._gate.identify(*login)
+            sealed = seal(login, self._gate.mirror.catalog.session_key, self._gate.clock())
+        except ReachError as error:
+            refusal = _login_page(error)
+            if code and not self._codes.made_here(code):
+                # Workers share the port. The page tries again, and a new connection finds another.
+                refusal.status_code, refusal.headers["connection"] = 409, "close"
+            return refusal
+        response = Response(status_code=204) if code else RedirectResponse("/", 303)
+        secure = request.headers.get("origin", self._doors.url).startswith("https:")
+        response.set_cookie(
+            self._cookie, sealed, LOGIN_SECONDS, secure=secure, httponly=True, samesite="strict"
+        )
+        return response
+
+    async def log_out(self, _: Request) -> Response:
+        response = RedirectResponse("/login", 303)
+        response.delete_cookie(self._cookie, httponly=True, samesite="strict")
+        return response
+
+
+async def _fields(request: Request) -> dict[str, str]:
+    if request.method != "POST":
+        return dict(request.query_params)
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > _LARGEST_FORM:
+            raise ReachError(Reason.INVALID_REQUEST, "Too large. Arguments are at most 1 MiB.")
+    try:
+        return dict(parse_qsl(body.decode(), errors="strict", max_num_fields=2000))
+    except ValueError as error:
+        raise ReachError(Reason.INVALID_REQUEST, f"The form cannot be read: {error}.") from None
+
+
+def _status(error: ReachError) -> int:
+    return status_of(Result(Outcome.FAILED, error=Failure.of(error)))
+
+
+def _login_page(problem: ReachError | None = None) -> Response:
+    page = templates.get_template("login.html").render(problem=problem)
+    return HTMLResponse(page, _status(problem) if problem else 200)

@@ -1,0 +1,27 @@
+"""The server's HTTP port, for commands that need more than gRPC."""
+
+import ssl
+
+from agent_reach.connection import Connection
+from agent_reach.errors import ReachError, Reason
+from agent_reach.home import Home
+
+
+async def find_http(connection: Connection) -> str:
+    for member in await connection.members():
+        if "executor" in member.services and member.http:
+            if connection.tls and not member.http.startswith("https:"):
+                continue  # the key never leaves TLS
+            return member.http
+    raise ReachError(Reason.UNAVAILABLE, "No executor serves HTTP. Start one with `reach up`.")
+
+
+def trust(connection: Connection) -> ssl.SSLContext:
+    tls, local = connection.tls, Home().addresses()
+    context = ssl.create_default_context(cafile=tls.ca if tls else None)
+    if tls and tls.cert:
+        context.load_cert_chain(tls.cert, tls.key)
+    if tls and "cert" in local:
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        context.load_verify_locations(local["cert"])
+    return context

@@ -1,0 +1,95 @@
+"""Calls: the log, one call with its waterfall and steps, and those that wait for a person."""
+
+import asyncio
+from urllib.parse import quote
+
+from agent_reach.errors import ReachError, Reason, shorten
+from agent_reach.results import CallRecord
+from agent_reach.v1 import executor_pb2
+from reach_core.timeline import Event, extent, start_of
+from reach_edge.console.visit import Listed, Page, Visit, panel
+
+_PAGE_SIZE = 50
+_LONGEST_TRACE = 500
+
+
+async def log(visit: Visit) -> Page | str:
+    if wanted := visit["id"].strip():
+        return _address(wanted)
+    filters = {name: visit[name].strip() for name in ("env", "capability", "principal", "outcome")}
+    events = await visit.events(_PAGE_SIZE, visit["after"], kind="call", **filters)
+    return Page("calls.html", {"events": events})
+
+
+async def call(visit: Visit) -> Page:
+    """By a call's id or a trace's. An ordinary read has events but no record."""
+    record, events, steps = await asyncio.gather(
+        panel(_record(visit)),
+        panel(visit.events(_LONGEST_TRACE, id=visit["id"])),
+        panel(visit.calls(200, parent=visit["id"])),
+    )
+    if isinstance(record, ReachError) and not (isinstance(events, Listed) and events.rows):
+        if record.reason != Reason.NOT_FOUND:
+            raise record
+        message = f"You can see no call or trace {shorten(visit['id'], 60)!r}."
+        raise ReachError(Reason.NOT_FOUND, f"{message} Events are kept for 30 days.")
+    trace: list[Event] = sorted(events.rows, key=start_of) if isinstance(events, Listed) else []
+    begin, span = extent(trace) if trace else (0.0, 0.0)
+    values = {
+        "record": None if isinstance(record, ReachError) else record,
+        "events": events,
+        "trace": trace,
+        "begin": begin,
+        "span": span or 1.0,
+        "steps": steps.rows[::-1] if isinstance(steps, Listed) else [],
+    }
+    return Page("call.html", values)
+
+
+async def _record(visit: Visit) -> CallRecord:
+    request = executor_pb2.GetCallRequest(call_id=visit["id"])
+    found = await visit.client.connection.call(request, executor_pb2.GetCallResponse)
+    return CallRecord.from_proto(found.call)
+
+
+async def approvals(visit: Visit) -> Page:
+    calls = await visit.calls(_PAGE_SIZE, visit["after"], env=visit["env"], waiting_for="approval")
+    return Page("approvals.html", {"calls": calls})
+
+
+async def unresolved(visit: Visit) -> Page:
+    calls, runs = await asyncio.gather(
+        visit.calls(_PAGE_SIZE, visit["after"], env=visit["env"], state="UNKNOWN"),
+        visit.calls(_PAGE_SIZE, env=visit["env"], waiting_for="operator"),
+    )
+    return Page("unresolved.html", {"calls": calls, "runs": runs})
+
+
+async def waiting(visit: Visit) -> dict[str, str]:
+    """The counts beside the menu's entries."""
+    approving, unknown = await asyncio.gather(
+        panel(visit.calls(20, waiting_for="approval")), panel(visit.calls(20, state="UNKNOWN"))
+    )
+    return {
+        path: f"{len(found.rows)}{'+' * bool(found.next_page)}"
+        for path, found in (("/approvals", approving), ("/unresolved", unknown))
+        if isinstance(found, Listed) and found.rows
+    }
+
+
+async def decide(visit: Visit) -> str:
+    client, call_id, note = visit.client, visit["id"], visit["note"]
+    match visit["decision"]:
+        case "approve":
+            await client.approve(call_id, note=note)
+        case "deny":
+            await client.deny(call_id, note=note)
+        case "applied" | "not-applied" as finding:
+            await client.resolve(call_id, applied=finding == "applied", note=note)
+        case _:
+            raise ReachError(Reason.INVALID_REQUEST, "Press one of the form's buttons.")
+    return _address(call_id)
+
+
+def _address(call_id: str) -> str:
+    return f"/calls/{quote(call_id, safe='')}"

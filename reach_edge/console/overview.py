@@ -1,0 +1,78 @@
+"""The first page, and the quotas."""
+
+import asyncio
+from collections import Counter
+from typing import Any, NamedTuple
+
+from agent_reach.errors import Reason
+from agent_reach.v1.report_pb2 import GetUsageResponse
+from reach_core.access.decision import reachable_scopes
+from reach_core.access.rpcs import require
+from reach_core.catalog.model import Allowance
+from reach_edge.console.catalogue import listed, traffic
+from reach_edge.console.plots import period_of
+from reach_edge.console.visit import Page, Visit, panel
+
+_MOST_ROWS = 200
+
+
+async def overview(visit: Visit) -> Page:
+    report, plot, rows = await asyncio.gather(
+        panel(visit.report(period_of(visit["period"]).seconds)),
+        panel(traffic(visit)),
+        panel(listed(visit)),
+    )
+    values: dict[str, Any] = {"report": report, "traffic": plot, "rows": rows}
+    if isinstance(rows, list):
+        values["states"] = Counter(row.state for row in rows)
+        values["ailing"] = [row for row in rows if row.state in ("UNREACHABLE", "DEGRADED")][:6]
+    return Page("overview.html", values)
+
+
+class Spending(NamedTuple):
+    env: str
+    quota: Any
+    principal: str
+    minute: float
+    day: float
+    refused: float
+
+
+async def quotas(visit: Visit) -> Page:
+    require(visit.caller, "List")
+    grouping = dict.fromkeys(("by_env", "by_capability", "by_principal", "without_latencies"), True)
+    minute, day = await asyncio.gather(
+        *(visit.usage(seconds, env=visit["env"], **grouping) for seconds in (0, 86400))
+    )
+    values = await asyncio.to_thread(_limits, visit, minute, day)
+    return Page("quotas.html", values | {"partial": bool(day.next_page_token)})
+
+
+def _limits(visit: Visit, minute: GetUsageResponse, day: GetUsageResponse) -> dict[str, Any]:
+    rows, cards = [], []
+    for scope in reachable_scopes(visit.catalog, visit.caller, visit["env"]):
+        for allowance in visit.catalog.allowances(scope):
+            lately, _ = _spent(allowance, scope.env, minute)
+            daily, refused = _spent(allowance, scope.env, day)
+            rows += [
+                Spending(scope.env, allowance.spec, who, lately[who], daily[who], refused[who])
+                for who in sorted(daily) or [""]
+            ]
+        cards += [e.card.spec for e in scope.entries() if e.card and e.card.spec.rate_limit]
+    rows.sort(key=lambda row: (-row.refused, -row.day))
+    return {"rows": rows, "cards": cards, "most": _MOST_ROWS}
+
+
+def _spent(allowance: Allowance, env: str, usage: GetUsageResponse) -> tuple[Any, Counter[str]]:
+    """Cost and refused calls, by principal; under "" if all share the quota."""
+    cost: Any = Counter()
+    refused: Counter[str] = Counter()
+    each_has_one = allowance.principals
+    for group in usage.groups:
+        if group.env != env or group.capability not in allowance.capabilities:
+            continue
+        if each_has_one is None or group.principal in each_has_one:
+            who = "" if each_has_one is None else group.principal
+            cost[who] += group.cost
+            refused[who] += sum(e.count for e in group.endings if e.reason == Reason.QUOTA_EXCEEDED)
+    return cost, refused

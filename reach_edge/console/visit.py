@@ -1,0 +1,83 @@
+"""One request by someone who is logged in, and the queries that several pages share."""
+
+from collections.abc import Awaitable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeVar
+
+from agent_reach import jsontext
+from agent_reach.client import AsyncClient
+from agent_reach.errors import ReachError
+from agent_reach.results import CallRecord
+from agent_reach.v1 import executor_pb2, report_pb2
+from reach_core.access.caller import Caller
+from reach_core.catalog.model import Catalog
+from reach_core.timeline import Event, plain_event
+
+T = TypeVar("T")
+
+_MOST_USAGE_PAGES = 20
+
+
+class Page(NamedTuple):
+    template: str
+    values: dict[str, Any]
+
+
+class Listed(NamedTuple):
+    rows: list[Any]
+    next_page: str
+
+
+@dataclass(frozen=True, slots=True)
+class Visit:
+    caller: Caller
+    client: AsyncClient
+    catalog: Catalog
+    now: float
+    # The fields of the query or the form, and those of the path.
+    fields: Mapping[str, str]
+
+    def __getitem__(self, field: str) -> str:
+        return self.fields.get(field, "")
+
+    def asking(self, fields: Mapping[str, str]) -> "Visit":
+        return replace(self, fields=fields)
+
+    async def events(self, limit: int, page: str = "", **wanted: Any) -> Listed:
+        request = executor_pb2.ListEventsRequest(page_size=limit, page_token=page)
+        request.filter.MergeFrom(type(request.filter)(**wanted))
+        found = await self.client.connection.call(request, executor_pb2.ListEventsResponse)
+        events: list[Event] = [plain_event(each) for each in found.events]
+        return Listed(events, found.next_page_token)
+
+    async def calls(self, limit: int, page: str = "", **wanted: Any) -> Listed:
+        request = executor_pb2.ListCallsRequest(page_size=limit, page_token=page, **wanted)
+        found = await self.client.connection.call(request, executor_pb2.ListCallsResponse)
+        return Listed([CallRecord.from_proto(each) for each in found.calls], found.next_page_token)
+
+    async def usage(self, seconds: float, **wanted: Any) -> report_pb2.GetUsageResponse:
+        """The last `seconds`. A `next_page_token` in the answer means that there was too much."""
+        request = report_pb2.GetUsageRequest(**wanted)
+        request.since.seconds = int(self.now - seconds)
+        whole = report_pb2.GetUsageResponse()
+        for _ in range(_MOST_USAGE_PAGES):
+            page = await self.client.connection.call(request, report_pb2.GetUsageResponse)
+            whole.MergeFrom(page)
+            request.page_token = whole.next_page_token = page.next_page_token
+            if not page.next_page_token:
+                break
+        return whole
+
+    async def report(self, seconds: float) -> Any:
+        request = report_pb2.GetReportRequest(env=self["env"], limit=6)
+        request.since.seconds = int(self.now - seconds)
+        found = await self.client.connection.call(request, report_pb2.GetReportResponse)
+        return jsontext.decode(found.json)
+
+
+async def panel(content: Awaitable[T]) -> T | ReachError:
+    """A service that is down, or a role that is missing, empties one panel and not the page."""
+    try:
+        return await content
+    except ReachError as error:
+        return error

@@ -1,0 +1,160 @@
+import asyncio
+import re
+from contextlib import AsyncExitStack
+
+import httpx
+import pytest
+
+from agent_reach import ReachError
+from reach_edge.console.forms import arguments_of, fields_of
+from reach_edge.console.logins import CODE_SECONDS, LOGIN_SECONDS, Codes, Login, seal, unseal
+from tests.support.cards import card, schema
+from tests.support.provider import reply
+
+PAGES = ["/", "/catalogue", "/playground", "/calls", "/approvals", "/unresolved", "/quotas"]
+
+
+@pytest.fixture
+async def visitor(stack):
+    async with AsyncExitStack() as cleanup:
+
+        async def make(key=None):
+            web = httpx.AsyncClient(
+                base_url=stack.http, headers={"origin": stack.http}, trust_env=False, timeout=30
+            )
+            await cleanup.enter_async_context(web)
+            if key:
+                assert (await web.post("/login", data={"key": key})).status_code == 303
+            return web
+
+        yield make
+
+
+def words(response):
+    return " ".join(re.sub(r"<[^>]*>", " ", response.text).split())
+
+
+async def test_every_page_needs_a_login_which_ends_with_its_key(admin, client_for, visitor):
+    operator = await client_for("olga", roles=["operator"])
+    stranger, web = await visitor(), await visitor(operator.key)
+    for path in PAGES:
+        assert (await stranger.get(path)).headers["location"] == "/login"
+        page = await web.get(path)
+        assert page.status_code == 200, path
+        assert "default-src 'none'" in page.headers["content-security-policy"]
+    cookie = (await stranger.post("/login", data={"key": operator.key})).headers["set-cookie"]
+    assert "HttpOnly" in cookie
+    assert "SameSite=strict" in cookie
+    assert operator.key not in cookie
+    await admin.delete("olga", kind="Principal")
+    assert (await web.get("/")).status_code == 401
+
+
+async def test_another_origin_or_host_is_refused(stack, admin, provider, visitor):
+    await admin.apply([card("pay", provider.url, effect="write")])
+    web = await visitor(stack.admin_key)
+    assert (await web.get("/", headers={"host": "other.example"})).status_code == 403
+    for origin in ("http://other.example", provider.url, "null", None):
+        request = web.build_request("POST", "/playground/send", data={"name": "pay"})
+        del request.headers["origin"]
+        request.headers.update({"origin": origin} if origin else {})
+        assert (await web.send(request)).status_code == 403
+    assert not provider.received
+    await web.post("/playground/send", data={"name": "pay"})
+    assert len(provider.received) == 1
+
+
+async def test_a_visitor_has_only_its_own_rights(admin, client_for, provider, visitor):
+    erase = card("erase", provider.url, effect="destructive")
+    await admin.apply([erase, card("payroll", provider.url, description="Salaries.")])
+    agent = await client_for("agent", "erase")
+    web = await visitor(agent.key)
+    listing = words(await web.get("/catalogue"))
+    assert "erase" in listing
+    assert "payroll" not in listing
+    for path in ("/capability?name=payroll", "/playground?name=payroll", "/quotas", "/calls"):
+        assert (await web.get(path)).status_code == 403
+    assert provider.url not in (await web.get("/capability?name=erase")).text
+    parked = await agent.call("erase", {"who": "a\u202eb"})
+    assert "a\\u202eb" in (await web.get("/approvals")).text
+    refused = await web.post(f"/calls/{parked.call_id}", data={"decision": "approve"})
+    assert refused.status_code == 403
+    assert not provider.received
+
+
+async def test_one_form_sends_the_same_write_once(stack, admin, provider, visitor):
+    await admin.apply([card("pay", provider.url, effect="write")])
+    web = await visitor(stack.admin_key)
+
+    def send(form_id, amount):
+        form = {"name": "pay", "form_id": form_id, "json:amount": amount}
+        return web.post("/playground/send", data=form)
+
+    await asyncio.gather(*(send("first", "1") for _ in range(4)))
+    await send("first", "2")
+    await send("second", "1")
+    assert "/amount" in words(await send("second", "one"))
+    assert [each.json["amount"] for each in provider.received] == [1, 2, 1]
+
+
+async def test_pages_show_steps_attempts_quotas_and_searches(
+    stack, admin, provider, replica, visitor
+):
+    provider.default = reply(503, {})
+    run = {
+        "kind": "Workflow",
+        "name": "run",
+        "env": "prod",
+        "description": "Go.",
+        "effect": "write",
+    }
+    await admin.apply(
+        [
+            card("stock", provider.url, replica.url, description="查询库存"),
+            card("pay", replica.url, effect="write"),
+            run | {"steps": [{"id": "charge", "call": "pay"}]},
+            {"kind": "Quota", "name": "daily", "capabilities": ["stock"], "per_day": 50},
+        ]
+    )
+    web = await visitor(stack.admin_key)
+    read, ran = await admin.call("stock"), await admin.call("run")
+    waterfall = words(await web.get(f"/calls/{read.trace_id}"))
+    assert re.search("primary 503 .* fallback-1 200", waterfall)
+    assert "charge pay OK" in words(await web.get(f"/calls/{ran.call_id}"))
+    assert "1 of 50" in words(await web.get("/quotas"))
+    assert "1 capability " in words(await web.get("/catalogue?q=库存&page=99"))
+    assert "charge pay" in words(await web.get("/capability?name=run"))
+    assert (await web.get("/calls/nothing")).status_code == 404
+
+
+def test_codes_and_cookies_expire():
+    now, login = 1000.0, Login("Bearer key")
+    codes = Codes(lambda: now)
+    first, second = codes.issue(login), codes.issue(login)
+    assert codes.redeem(first) == login
+    with pytest.raises(ReachError, match="was used"):
+        codes.redeem(first)
+    now += CODE_SECONDS
+    with pytest.raises(ReachError, match="expired"):
+        codes.redeem(second)
+    cookie = seal(login, "secret", now)
+    assert unseal(cookie, "secret", now + LOGIN_SECONDS) == login
+    for given, secret, age in [
+        (cookie, "secret", LOGIN_SECONDS + 1),
+        (cookie, "other", 0),
+        ("é", "s", 0),
+    ]:
+        with pytest.raises(ReachError, match="Log in again"):
+            unseal(given, secret, now + age)
+
+
+def test_a_form_keeps_each_argument_s_type():
+    inputs = fields_of(schema(code="string", size={"enum": ["1", 2]}, rush="boolean", n="number"))
+    typed = ["007", inputs[1].choices[0][0], inputs[2].choices[1][0], ""]
+    form = {each.key: text for each, text in zip(inputs, typed, strict=True)}
+    assert arguments_of(form | {"more": '{"a": [1]}'}) == {
+        "code": "007",
+        "size": "1",
+        "rush": False,
+        "a": [1],
+    }
