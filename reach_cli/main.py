@@ -20,6 +20,7 @@ from reach_cli.output import FAILED, INTERRUPTED, MISUSE, print_error, print_jso
 GROUPS = {
     "demo": ("demo",),
     "server": ("up", "serve", "status"),
+    "backup": ("backup", "restore"),
     "resources": ("apply", "get", "delete"),
     "importing": ("import",),
     "scaffold": ("new", "schema"),

@@ -68,7 +68,7 @@ class Stack:
         self.grpc = self.http = self.admin_key = self._stores = ""
         self._metrics, self._rpcs = Metrics(), RpcMeter()
         self._saved: SavedMirror | None = None
-        self._restored = False
+        self._restored = self._ready = False
         self._cleanup = AsyncExitStack()
         self._tasks: list[asyncio.Task[None]] = []
 
@@ -78,9 +78,11 @@ class Stack:
         except BaseException:
             await self._cleanup.aclose()
             raise
+        self._ready = True
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        self._ready = False
         await self._cleanup.aclose()
 
     async def failure(self) -> None:
@@ -193,10 +195,10 @@ class Stack:
                 ) from None
 
     async def _start_registry(self, server: Server, service_key: str) -> Gate:
+        from reach_stack.etcd_client import etcd_client
         from reach_stack.local_etcd import EtcdStartFailed, LocalEtcd
         from reach_stack.programs import ProgramUnavailable
         from registry_svc.api_keys import install_first_keys
-        from registry_svc.etcd import Etcd, EtcdError
         from registry_svc.rpc import RegistryRpc
         from registry_svc.service import RegistryService
         from registry_svc.store import Store
@@ -210,17 +212,7 @@ class Stack:
                 target = (await self._cleanup.enter_async_context(local)).target
             except (EtcdStartFailed, ProgramUnavailable) as error:
                 raise ReachError(Reason.UNAVAILABLE, str(error)) from None
-        password = settings.etcd_password
-        try:
-            etcd = Etcd(
-                target,
-                credentials=settings.etcd_tls.credentials() if settings.etcd_tls else None,
-                user=settings.etcd_user,
-                password=password.get_secret_value() if password else None,
-            )
-        except EtcdError as error:
-            raise ReachError(Reason.INVALID_REQUEST, str(error)) from None
-        store = Store(await self._cleanup.enter_async_context(etcd))
+        store = Store(await self._cleanup.enter_async_context(etcd_client(settings, target)))
         await store.open()
         self._spawn(store.run())
         self.admin_key = self._key(self.settings.admin_key, "admin.key")
@@ -297,6 +289,7 @@ class Stack:
         from reach_edge.front import Front
         from reach_edge.http import HttpEdge
         from reach_edge.server import serving
+        from reach_stack.readiness import with_probes
 
         tls = self._tls.http_context() if self._tls else None
         edge: ASGIApp = HttpEdge(self.gate, self._metrics)
@@ -304,6 +297,8 @@ class Stack:
             loopback_only = is_loopback(self.settings.host)
             doors = Doors(self.gate, calls, self.http, loopback_only, self._connection)
             edge = Front(doors, HttpEdge(self.gate, self._metrics, doors))
+        else:
+            edge = with_probes(edge, lambda: self._ready)
         await self._cleanup.enter_async_context(serving(edge, listener, tls))
 
     def _add(

@@ -14,6 +14,7 @@ from reach_cli.output import FAILED, Styled, error_document, print_json, say
 from reach_cli.remote import connected
 
 if TYPE_CHECKING:
+    from reach_stack.settings import StackSettings
     from reach_stack.stack import Stack
 
 app = typer.Typer()
@@ -191,17 +192,16 @@ def status(as_json: Json = False) -> None:
     _print_field("router", report["router"] + (report["detail"] and f" ({report['detail']})"))
 
 
-def _run(as_json: bool, database: str | None, **options: Any) -> None:
+def stack_settings(database: str | None, **options: Any) -> "StackSettings":
     from pydantic import ValidationError
     from pydantic_settings import SettingsError
 
-    from reach_stack.run import run
     from reach_stack.settings import StackSettings
 
     if database:
         os.environ["REACH_DATABASE"] = database  # each service reads its own settings
     try:
-        settings = StackSettings(**{k: value for k, value in options.items() if value is not None})
+        return StackSettings(**{k: value for k, value in options.items() if value is not None})
     except ValidationError as error:
         faults = (
             "".join(f"REACH_{name}: ".upper() for name in map(str, each["loc"][:1])) + each["msg"]
@@ -210,6 +210,12 @@ def _run(as_json: bool, database: str | None, **options: Any) -> None:
         raise typer.TyperException("; ".join(faults)) from None
     except SettingsError as error:
         raise typer.TyperException(f"A REACH_ variable cannot be read: {error}") from None
+
+
+def _run(as_json: bool, database: str | None, **options: Any) -> None:
+    from reach_stack.run import run
+
+    settings = stack_settings(database, **options)
 
     def announce(stack: "Stack") -> None:
         if as_json:

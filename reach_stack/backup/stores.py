@@ -1,0 +1,41 @@
+"""The stores that a server with the same settings would use."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+
+from agent_reach.errors import ReachError, Reason
+from executor_svc.db import tables
+from executor_svc.settings import ExecutorSettings
+from reach_stack.etcd_client import etcd_client
+from reach_stack.local_etcd import EtcdBusy, EtcdStartFailed, LocalEtcd
+from reach_stack.programs import ProgramUnavailable
+from reach_stack.settings import StackSettings
+from registry_svc.etcd import Etcd
+from registry_svc.store import reported
+
+PREFIX = "/reach/"
+# A restored database keeps its own id, so executors of the old one cannot run beside its own.
+TABLES = [table for table in tables.metadata.sorted_tables if table is not tables.store]
+
+
+def database_url(settings: StackSettings) -> str | Path:
+    given = ExecutorSettings().database
+    return given.get_secret_value() if given else settings.home / "records.sqlite"
+
+
+@asynccontextmanager
+async def catalogue_store(settings: StackSettings) -> AsyncIterator[Etcd]:
+    """The state folder's own etcd is started for the while, unless Reach is running it."""
+    async with AsyncExitStack() as cleanup:
+        if not (target := settings.etcd):
+            local = LocalEtcd(settings.home / "etcd")
+            target = local.target
+            try:
+                await cleanup.enter_async_context(local)
+            except EtcdBusy:
+                pass
+            except (EtcdStartFailed, ProgramUnavailable) as error:
+                raise ReachError(Reason.UNAVAILABLE, str(error)) from None
+        with reported():
+            yield await cleanup.enter_async_context(etcd_client(settings, target))
