@@ -127,13 +127,17 @@ class AsyncClient(Management):
         limit: int = 5,
         known: Iterable[str] | None = None,
         explain: bool = False,
+        calibrating: bool = False,
         session: str = "",
     ) -> Found:
         """Rank the capabilities that this caller may use. Nothing is called.
 
-        `known` names the arguments that the agent has values for.
+        `known` names the arguments that the agent has values for. With `calibrating`, no
+        threshold applies and a miss is left out of reports.
         """
-        request = router_pb2.RouteRequest(intent=intent, env=env, limit=limit, explain=explain)
+        request = router_pb2.RouteRequest(
+            intent=intent, env=env, limit=limit, explain=explain, calibrating=calibrating
+        )
         if known is not None:
             request.known.CopyFrom(router_pb2.KnownArguments(names=known))
         return Found.from_proto(

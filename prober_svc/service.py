@@ -13,7 +13,7 @@ from agent_reach.v1 import prober_pb2 as pb
 from prober_svc.alerts.service import AlertService
 from prober_svc.context import ProberContext
 from prober_svc.details import add_details
-from prober_svc.health.track import Outcome
+from prober_svc.health.track import Finding, Outcome
 from prober_svc.probing.examiner import Examiner
 from prober_svc.probing.term import Term, leader
 from prober_svc.reports.service import ReportService
@@ -81,15 +81,22 @@ class ProberService:
         if not (entry.enabled and entry.targets):
             why = health_of(entry, catalog.verdicts).reason
             raise ReachError(Reason.UNAVAILABLE, f"{entry.name} cannot be probed. {why}")
-        checks = await asyncio.gather(
-            *(
-                self._check_now(target, business)
-                for target in entry.targets
-                for business in ((False, True) if target.card.spec.probe else (False,))
-            )
-        )
+        results = await asyncio.gather(*map(self._check_all_now, entry.targets))
+        checks = [check for each in results for check in each]
         bad = (Outcome.FAILED.name, Outcome.MISSED.name)
         return pb.ProbeNowResponse(checks=checks, passed=all(c.outcome not in bad for c in checks))
+
+    async def _check_all_now(self, target: Target) -> list[pb.CheckResult]:
+        layers = (False, True) if target.card.spec.probe else (False,)
+        ping, *probes = await asyncio.gather(*(self._check_now(target, each) for each in layers))
+        works = any(Outcome[each.outcome] in (Outcome.PASSED, Outcome.SLOW) for each in probes)
+        if (
+            works
+            and target.card.is_read
+            and Finding(Outcome[ping.outcome], ping.cause).is_excusable
+        ):
+            ping.outcome, ping.cause = Outcome.VOUCHED.name, ""
+        return [ping, *probes]
 
     async def _check_now(self, target: Target, business: bool) -> pb.CheckResult:
         async with self._on_request:

@@ -15,14 +15,17 @@ from reach_core.access.decision import (
     Request,
     confirmed_for,
     obstacle,
+    unmet_dependencies,
     usable_alternatives,
 )
 from reach_core.catalog.card import Card
 from reach_core.catalog.health import State, health_of, verdict_on
-from reach_core.catalog.model import Catalog, Entry, Scope, credential_fault
+from reach_core.catalog.model import Catalog, Entry, Scope
 from router_svc.ranking import Hit, Ranking, Verdict
 
 _ABOUT_PERMISSION = (Reason.PERMISSION_DENIED, Reason.END_USER_REQUIRED)
+# The band of success rates under which the prober calls traffic poor.
+_POOR_SUCCESS = 0.8
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,21 +46,34 @@ class Planner:
         if best is None or ranking.verdict is Verdict.NOTHING:
             response.fit = pb.FIT_NOTHING
             response.message = "No capability that you may use fits this intent."
-        elif ranking.verdict is Verdict.SHORTLIST:
+        elif ranking.tied:
             response.fit = pb.FIT_SHORTLIST
             response.message = "Several capabilities fit about as well. Choose among the first."
-        elif best.reachability.permission and best.reachability.network:
-            response.fit, response.match = pb.FIT_MATCH, best.name
-            response.message = best.blocked_because
         else:
-            response.fit = pb.FIT_MATCH
-            response.message = f"{best.name} fits, but cannot be used now. {best.blocked_because}"
-            if best.alternatives:
-                response.message += f" {best.alternatives[0]} does the same, and is usable."
-            listed = {each.name for each in candidates}
-            candidates += filter(
-                None, (self.candidate(n) for n in best.alternatives if n not in listed)
-            )
+            callable_now = best.reachability.permission and best.reachability.network
+            failing = callable_now and self._is_failing(best.name)
+            sentences = []
+            if ranking.verdict is Verdict.SHORTLIST:
+                response.fit = pb.FIT_SHORTLIST
+                sentences.append(
+                    f"{best.name} is the nearest, but it changes data and may do something else. "
+                    "Check that it is what you mean."
+                )
+            else:
+                response.fit, response.match = pb.FIT_MATCH, best.name if callable_now else ""
+            if not callable_now:
+                fits = "It" if sentences else f"{best.name} fits, but"
+                sentences.append(f"{fits} cannot be used now.")
+            sentences.append(best.blocked_because)
+            if failing:
+                sentences.append("Many of its recent calls fail.")
+            if (failing or not callable_now) and best.alternatives:
+                sentences.append(f"{best.alternatives[0]} does the same, and is usable.")
+                listed = {each.name for each in candidates}
+                candidates += filter(
+                    None, (self.candidate(n) for n in best.alternatives if n not in listed)
+                )
+            response.message = " ".join(filter(None, sentences))
         response.candidates.extend(candidates)
         return response
 
@@ -77,7 +93,9 @@ class Planner:
             may_need_approval=self._may_need_approval(card),
             alternatives=usable_alternatives(self.catalog, self.caller, card, self.facts),
             missing_arguments=self._missing(card),
-            unmet_dependencies=self._unmet(entry, card),
+            unmet_dependencies=unmet_dependencies(
+                self.catalog, self.caller, Request(name, self.scope.env), self.facts
+            ),
         )
         self._note_health(candidate, entry)
         self._note_reachability(candidate)
@@ -123,24 +141,19 @@ class Planner:
         had = {*(self.known or ()), *confirmed_for(self.caller, card)}
         return [name for name in card.required if name not in had]
 
-    def _unmet(self, entry: Entry, card: Card) -> list[str]:
-        unmet = []
-        faults = [
-            (name := target.endpoint.spec.credential)
-            and credential_fault(self.scope.credentials.get(name), target.card, target.endpoint)
-            for target in entry.targets
-        ]
-        if faults and all(faults):
-            unmet.append(str(faults[0]))
-        for prerequisite in card.spec.requires:
-            needed = self.scope.find(prerequisite.call, self.caller)
-            if not (needed and needed.card_for(self.caller)):
-                unmet.append("It requires a capability that you may not use.")
-            elif fault := obstacle(
-                self.catalog, self.caller, Request(prerequisite.call, self.scope.env), self.facts
-            ):
-                unmet.append(f"It requires {prerequisite.call}. {fault.message}")
-        return unmet
+    def _is_failing(self, name: str) -> bool:
+        """Real calls fail on every entrypoint that is in routing."""
+        entry = self.scope.find(name, self.caller)
+        judged = (
+            [verdict_on(each, self.catalog.verdicts) for each in entry.targets] if entry else []
+        )
+        live = [each for each in judged if each.state is not State.UNREACHABLE]
+        return bool(live) and all(
+            each.state is State.DEGRADED
+            and each.success_rate is not None
+            and each.success_rate < _POOR_SUCCESS
+            for each in live
+        )
 
     def _may_need_approval(self, card: Card) -> bool:
         policies = [rule.spec for rule in self.catalog.rules(self.scope, card.name)]

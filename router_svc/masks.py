@@ -1,4 +1,4 @@
-"""Which cards of an index a caller may use, worked out once for each set of rights."""
+"""Which cards of an index a caller is granted, worked out once for each set of rights."""
 
 from collections.abc import Hashable, Mapping
 from weakref import WeakKeyDictionary
@@ -21,6 +21,7 @@ class Masks:
         self._known = WeakKeyDictionary()
 
     def of(self, index: Index, scope: Scope, caller: Caller) -> Mask:
+        """Disabled cards are among them, or an unrelated card would pass for the best fit."""
         listings, masks = self._known.get(index, (None, {}))
         if listings is not scope.listings or len(masks) >= _MAX_MASKS:
             _, masks = self._known[index] = scope.listings, {}
@@ -28,6 +29,6 @@ class Masks:
         rights = caller.principal, caller.scopes, *caller.grants.values(), lent
         if (mask := masks.get(rights)) is None:
             entries = (scope.find(name, caller) for name in index.names)
-            usable = [bool(each and each.enabled and each.card_for(caller)) for each in entries]
-            mask = masks[rights] = np.array(usable, np.bool_)
+            granted = [bool(each and each.card_for(caller)) for each in entries]
+            mask = masks[rights] = np.array(granted, np.bool_)
         return mask

@@ -3,6 +3,7 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from agent_reach.errors import ReachError, Reason, shorten
@@ -49,14 +50,16 @@ class RouterService:
         catalog = self._mirror.catalog
         scope = choose_scope(catalog, caller, request.env)
         limit = min(request.limit, MAX_LIMIT) if request.limit > 0 else DEFAULT_LIMIT
-        ranking, semantic = await self._rank(caller, scope, request.intent, limit)
+        ranking, semantic = await self._rank(
+            caller, scope, request.intent, limit, calibrating=request.calibrating
+        )
         known = set(request.known.names) if request.HasField("known") else None
         planner = Planner(
             catalog, scope, caller, Facts(self._mirror.silence()), known, request.explain
         )
         response = planner.answer(ranking)
         response.router = "semantic" if semantic else "keyword"
-        if response.fit == pb.FIT_NOTHING:
+        if response.fit == pb.FIT_NOTHING and not request.calibrating:
             nearest = [each.name for each in response.candidates[:3]]
             detail = {"intent": shorten(request.intent, 300), "nearest": nearest}
             who = {"env": scope.env if scope.listings else "", "principal": caller.principal}
@@ -93,7 +96,7 @@ class RouterService:
         )
 
     async def _rank(
-        self, caller: Caller, scope: Scope, intent: str, limit: int
+        self, caller: Caller, scope: Scope, intent: str, limit: int, *, calibrating: bool = False
     ) -> tuple[Ranking, bool]:
         """The ranking, and whether it went by meaning."""
         if not 0 < len(intent.strip()) <= MAX_INTENT_CHARACTERS:
@@ -109,8 +112,11 @@ class RouterService:
             await self._indexed(caller, self._mirror.catalog.revision)
         if (index := self._shelves.index(scope)) is None:
             raise ReachError(Reason.UNAVAILABLE, "The index is being built. Try again shortly.")
+        # A threshold is fitted to the model's confidences, and says nothing of the keywords'.
+        tuned = next(iter(scope.routing.values()), None) if index.semantic else None
+        threshold = 0.0 if calibrating else tuned.threshold if tuned else None
         ranking = await asyncio.get_running_loop().run_in_executor(
-            self._searching, self._search, index, scope, caller, intent, limit
+            self._searching, self._search, index, scope, caller, intent, limit, threshold
         )
         return ranking, index.semantic
 
@@ -121,11 +127,21 @@ class RouterService:
                     await self._shelves.built.wait()
 
     def _search(
-        self, index: Index, scope: Scope, caller: Caller, intent: str, limit: int
+        self,
+        index: Index,
+        scope: Scope,
+        caller: Caller,
+        intent: str,
+        limit: int,
+        threshold: float | None,
     ) -> Ranking:
-        # A threshold is fitted to the model's confidences, and says nothing of the keywords'.
-        tuned = next(iter(scope.routing.values()), None) if index.semantic else None
         allowed = self._masks.of(index, scope, caller)
-        return index.search(
-            intent, limit=limit, allowed=allowed, threshold=tuned.threshold if tuned else None
-        )
+        ranking = index.search(intent, limit=max(limit, 2), allowed=allowed, threshold=threshold)
+        leaders = {hit.name: scope.find(hit.name, caller) for hit in ranking.hits[:2]}
+        disabled = [name for name, entry in leaders.items() if entry and not entry.enabled]
+        if ranking.tied and len(disabled) == 1:
+            # A card that fits as well as a disabled one, such as its successor, has no rival in it.
+            allowed = allowed.copy()
+            allowed[index.names.index(disabled[0])] = False
+            ranking = index.search(intent, limit=limit, allowed=allowed, threshold=threshold)
+        return replace(ranking, hits=ranking.hits[:limit])

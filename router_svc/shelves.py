@@ -150,6 +150,7 @@ def document_of(card: Card) -> Document:
         parameter_text(spec.input_schema),
         tuple(spec.examples),
         tuple(spec.not_for),
+        spec.effect,
     )
 
 

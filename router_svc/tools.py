@@ -53,7 +53,7 @@ class Toolbox:
         return pb.ListToolsResponse(
             tools=[self._tool(card, caller, form) for card in islice(usable, count)],
             env=scope.env,
-            message="" if routed.fit == pb.FIT_SHORTLIST else routed.message,
+            message="" if routed.fit == pb.FIT_SHORTLIST and ranking.tied else routed.message,
         )
 
     def _tool(self, card: Card, caller: Caller, form: Format) -> pb.Tool:

@@ -30,7 +30,7 @@ class _FitEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Fit.ValueType], _
     FIT_UNSPECIFIED: _Fit.ValueType  # 0
     FIT_MATCH: _Fit.ValueType  # 1
     FIT_SHORTLIST: _Fit.ValueType  # 2
-    """The first candidates are close. Choose among them."""
+    """The first candidates are close, or the first changes data and is not close enough. Choose."""
     FIT_NOTHING: _Fit.ValueType  # 3
     """The candidates are only the nearest; none should be called for this intent."""
 
@@ -40,7 +40,7 @@ class Fit(_Fit, metaclass=_FitEnumTypeWrapper):
 FIT_UNSPECIFIED: Fit.ValueType  # 0
 FIT_MATCH: Fit.ValueType  # 1
 FIT_SHORTLIST: Fit.ValueType  # 2
-"""The first candidates are close. Choose among them."""
+"""The first candidates are close, or the first changes data and is not close enough. Choose."""
 FIT_NOTHING: Fit.ValueType  # 3
 """The candidates are only the nearest; none should be called for this intent."""
 Global___Fit: _TypeAlias = Fit  # noqa: Y015
@@ -56,6 +56,7 @@ class RouteRequest(_message.Message):
     LIMIT_FIELD_NUMBER: _builtins.int
     KNOWN_FIELD_NUMBER: _builtins.int
     EXPLAIN_FIELD_NUMBER: _builtins.int
+    CALIBRATING_FIELD_NUMBER: _builtins.int
     intent: _builtins.str
     """In English or Chinese; at most 4,000 characters."""
     env: _builtins.str
@@ -64,6 +65,8 @@ class RouteRequest(_message.Message):
     """Default 5; at most 50."""
     explain: _builtins.bool
     """Give each candidate an `explanation`."""
+    calibrating: _builtins.bool
+    """A labelled query and no agent's need: no threshold applies, and a miss is not recorded."""
     @_builtins.property
     def known(self) -> Global___KnownArguments:
         """If set, a candidate that needs other arguments is not `usable`."""
@@ -76,10 +79,11 @@ class RouteRequest(_message.Message):
         limit: _builtins.int = ...,
         known: Global___KnownArguments | None = ...,
         explain: _builtins.bool = ...,
+        calibrating: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["known", b"known"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["env", b"env", "explain", b"explain", "intent", b"intent", "known", b"known", "limit", b"limit"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calibrating", b"calibrating", "env", b"env", "explain", b"explain", "intent", b"intent", "known", b"known", "limit", b"limit"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -40,6 +40,8 @@ def judge(
         for name, track in layers:
             if track.standing and track.standing.state is state:
                 reason = f"{wording.format(name)} {track.message}".strip()
+                if not reason.endswith((".", "!", "?", "…", "。")):
+                    reason += "."  # a provider's words, which other sentences follow
                 return verdict(state, score, reason, track.standing.cause)
         return None
 

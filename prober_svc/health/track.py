@@ -9,6 +9,7 @@ from collections import deque
 from enum import Enum, auto
 from typing import NamedTuple
 
+from agent_reach.errors import Reason
 from reach_core.catalog.health import State
 
 DEGRADE_AFTER = 3
@@ -21,7 +22,7 @@ _BAND = 20
 class Outcome(Enum):
     PASSED = auto()
     SLOW = auto()  # passed, but later than the card promises
-    VOUCHED = auto()  # a ping that failed, while a real call has just succeeded
+    VOUCHED = auto()  # a ping that failed, while a real call or a read probe has just succeeded
     FAILED = auto()
     SKIPPED = auto()  # outside its maintenance window
     MISSED = auto()  # the executor did not run it, which says nothing about the provider
@@ -31,6 +32,11 @@ class Finding(NamedTuple):
     outcome: Outcome
     cause: str = ""
     message: str = ""
+
+    @property
+    def is_excusable(self) -> bool:
+        """Whether, as a ping's finding, it is a failure that a working call outweighs."""
+        return self.outcome is Outcome.FAILED and self.cause != Reason.CREDENTIAL_FAILED
 
 
 class Standing(NamedTuple):
@@ -54,6 +60,7 @@ class Track:
         self.standing: Standing | None = None  # None until there is enough to go by
         self.message = ""  # the words for a standing other than healthy
         self.failures = 0  # in a row
+        self.excusable = False  # of the last finding
         self.has_passed = False
         self.begun = 0  # the newest ticket
         self.heard = 0  # the newest ticket whose finding has been counted
@@ -103,8 +110,15 @@ class Track:
                 self.heard = earliest
                 self._count(found, now)
 
+    def vouch(self, now: float) -> None:
+        """The provider works, so the failures in a row cost nothing unless they were an outage."""
+        if self.failures < CONDEMN_AFTER:
+            for _ in range(self.failures):
+                self._penalties.pop()
+        self.record(self.begin(), Finding(Outcome.VOUCHED), now)
+
     def _count(self, finding: Finding, now: float) -> None:
-        self.last = finding.outcome
+        self.last, self.excusable = finding.outcome, finding.is_excusable
         if finding.outcome is Outcome.MISSED:
             if self._missed_since is None:
                 self._missed_since = now

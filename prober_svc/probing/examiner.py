@@ -47,14 +47,15 @@ class Examiner:
             return Finding(Outcome.MISSED, message=message)
         message = shorten(response.message, 500)
         if response.reason:
-            excusable = not business and response.reason != Reason.CREDENTIAL_FAILED
+            failure = Finding(Outcome.FAILED, response.reason, message)
+            excusable = not business and failure.is_excusable
             if excusable and any(key in sharing for key in await self._just_succeeded()):
                 return Finding(Outcome.VOUCHED, message=message)
-            return Finding(Outcome.FAILED, response.reason, message)
+            return failure
         if message and not business:
             return Finding(Outcome.VOUCHED, message=message)
-        took, promised = response.duration_ms / 1000, spec.latency_sla
-        if business and promised and took > promised:
+        took, promised = response.duration_ms / 1000, target.endpoint.slow_after
+        if business and took > promised:
             message = f"It took {roughly(took)}, and `latency_sla` is {roughly(promised)}."
             return Finding(Outcome.SLOW, SLOW, message)
         return Finding(Outcome.PASSED)

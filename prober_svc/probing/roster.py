@@ -76,6 +76,7 @@ class Roster:
                 self._keys[place] = set(targets)
             touched.update(targets)
         self._inherited.clear()
+        self._schedule.forget_past_turns()
         return self._rejudge(touched)
 
     def finish(self, attempt: Attempt, finding: Finding) -> set[str]:
@@ -90,11 +91,16 @@ class Roster:
         if finding.outcome is Outcome.MISSED and key in check.targets:
             # The executor may not know this one card, so the next attempt names another.
             check.targets[key] = check.targets.pop(key)
-        if check.track.standing == standing and not was_failing and skipped == was_skipped:
-            return set()
-        if not check.business and check.track.state != (standing and standing.state):
-            self._follow_ping(check, was_troubled)
-        return self._rejudge(check.targets)
+        changed: set[str] = set()
+        if check.track.standing != standing or was_failing or skipped != was_skipped:
+            if not check.business and check.track.state != (standing and standing.state):
+                self._follow_ping(check, was_troubled)
+            changed = self._rejudge(check.targets)
+        if not check.business:
+            self._call_witness(check)
+        elif key in check.targets and not check.track.sparing:
+            changed |= self._hear_witness(self._subjects[key].ping, check, finding)
+        return changed
 
     def observe(self, samples: Iterable[tuple[str, str, Sample]], now: float) -> set[str]:
         """Take in real calls, each sample with its target's key and fingerprint."""
@@ -122,6 +128,25 @@ class Roster:
             self._schedule.hurry(subject.ping)
             if subject.probe and subject.ping.track.state is not State.UNREACHABLE:
                 self._schedule.hurry(subject.probe)
+
+    def _call_witness(self, ping: Check) -> None:
+        """After a failed ping, run one read probe: a working one, or else each in turn."""
+        if ping.track.excusable:
+            probes = filter(None, (self._subjects[key].probe for key in ping.targets))
+            idle = [each for each in probes if not (each.track.sparing or each.track.pending)]
+            if idle:
+                self._schedule.hurry(min(idle, key=lambda p: (p.track.failures > 0, p.began)))
+
+    def _hear_witness(self, ping: Check, probe: Check, finding: Finding) -> set[str]:
+        """A pass excuses only the pings before it, so it never delays finding an outage."""
+        if ping.track.excusable and finding.outcome in (Outcome.PASSED, Outcome.SLOW):
+            was_troubled = ping.track.state not in (None, State.HEALTHY)
+            self._schedule.vouch(ping)
+            self._follow_ping(ping, was_troubled)
+            return self._rejudge(ping.targets)
+        if ping.track.state is State.UNREACHABLE:
+            self._schedule.stop(probe)  # until a failed ping calls it again
+        return set()
 
     def _follow_ping(self, ping: Check, was_troubled: bool) -> None:
         """Business probes rest while nothing answers, and run at once when something does."""
@@ -168,12 +193,15 @@ class Roster:
             _PATIENCE * self._settings.ping_interval, sparing=business and not target.card.is_read
         )
         check = Check(business, target.endpoint.origins[0], interval, min(interval, retry), track)
+        self._schedule.resume_turn(target.key, check)
         self._schedule.hurry(check)
         return check
 
     def _dismiss(self, key: str) -> None:
         subject = self._subjects.pop(key)
         self._traffic.pop(key, None)
+        if subject.probe:
+            self._schedule.keep_turn(key, subject.probe)
         for check in filter(None, (subject.ping, subject.probe)):
             del check.targets[key]
             if not check.targets:

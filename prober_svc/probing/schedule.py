@@ -56,6 +56,8 @@ class Schedule:
         # two or three pings under way, so some 200 can freeze at once and be found in time.
         self._pings = Lanes[Check](total=512, per_origin=32)
         self._probes = Lanes[Check](total=128, per_origin=16)
+        # By target: when a write probe that is gone last began, and when its turn is over.
+        self._turns: dict[str, tuple[float, float]] = {}
 
     def hurry(self, check: Check) -> None:
         """Run it now, and at its intervals from then on."""
@@ -66,6 +68,23 @@ class Schedule:
     def stop(self, check: Check) -> None:
         self._active -= check.active
         check.active, check.due = False, None
+
+    def vouch(self, ping: Check) -> None:
+        ping.track.vouch(self._clock())
+        self._plan(ping)
+
+    def keep_turn(self, key: str, probe: Check) -> None:
+        """So that a write probe that replaces this one is not sent any sooner."""
+        if probe.track.sparing and probe.track.last is not Outcome.SKIPPED:
+            self._turns[key] = probe.began, probe.began + probe.interval
+
+    def resume_turn(self, key: str, probe: Check) -> None:
+        if probe.track.sparing and key in self._turns:
+            probe.began, _ = self._turns.pop(key)
+
+    def forget_past_turns(self) -> None:
+        now = self._clock()
+        self._turns = {key: turn for key, turn in self._turns.items() if turn[1] > now}
 
     def next_due(self) -> float | None:
         """When to `take` again, if no attempt finishes before."""

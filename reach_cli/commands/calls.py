@@ -7,7 +7,7 @@ import typer
 from agent_reach.client import CallOptions
 from agent_reach.connection import finish, finish_each
 from agent_reach.errors import shorten
-from agent_reach.results import Candidate, Found
+from agent_reach.results import Found
 from reach_cli.options import Env, Json, read_arguments, read_duration
 from reach_cli.output import FAILED, Styled, print_json, print_table, say, state
 from reach_cli.remote import connected
@@ -120,17 +120,14 @@ def _print_found(found: Found) -> None:
         "HEALTH": [state(each.health) for each in found.candidates],
         "MISSING": [", ".join(each.missing_arguments) for each in found.candidates],
         "ALTERNATIVES": [", ".join(each.alternatives) for each in found.candidates],
-        "DESCRIPTION": [_about(each) for each in found.candidates],
+        "BLOCKED": [
+            Styled(each.blocked_by, "red") if each.blocked_by else "" for each in found.candidates
+        ],
+        "DESCRIPTION": [shorten(each.description, 120) for each in found.candidates],
     }
     shown = {heading: cells for heading, cells in columns.items() if any(cells)}
     print_table(list(shown), zip(*shown.values(), strict=True))
     _print_explanations(found)
-
-
-def _about(candidate: Candidate) -> str | Styled:
-    if candidate.usable:
-        return shorten(candidate.description, 120)
-    return Styled(candidate.blocked_because, "red")
 
 
 def _print_explanations(found: Found) -> None:

@@ -160,7 +160,7 @@ def _models() -> tuple[list["Embedder"], "VectorStore"]:
 
 
 def _ask(client: BlockingClient, intent: str, env: str) -> Found:
-    found = finish(client.find(intent, env=env, limit=2))
+    found = finish(client.find(intent, env=env, limit=1, calibrating=True))
     if found.router != "semantic":
         raise ReachError(
             Reason.UNAVAILABLE,

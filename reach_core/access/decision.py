@@ -5,6 +5,7 @@ Routing, preflight, a call and a resumed call all ask here, so they cannot disag
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import islice
 from typing import Any
 
@@ -16,12 +17,13 @@ from reach_core.catalog.card import Card
 from reach_core.catalog.flow import MAX_NESTING
 from reach_core.catalog.health import State, health_of, verdict_on
 from reach_core.catalog.inputs import Inputs, invalid_arguments
-from reach_core.catalog.model import Catalog, Entry, Scope, Target
+from reach_core.catalog.model import Catalog, Entry, Scope, Target, credential_fault
 from reach_core.catalog.records import NONE
 from reach_core.catalog.urls import as_text
 
 # A mirror that is cut off cannot see revocations, so it sends writes for only this long.
 WRITE_WINDOW = 300.0
+MAX_PREREQUISITE_DEPTH = 8
 # Beyond this many names, looking for a near one would cost more than a call.
 _SUGGESTIONS = 300
 
@@ -117,10 +119,69 @@ def obstacle(catalog: Catalog, caller: Caller, request: Request, facts: Facts) -
 
 
 def usable_alternatives(catalog: Catalog, caller: Caller, card: Card, facts: Facts) -> list[str]:
-    requests = (
-        Request(name, card.spec.env) for name in card.spec.alternatives if name != card.name
-    )
-    return [each.name for each in requests if obstacle(catalog, caller, each, facts) is None]
+    """A retired card's successor comes first."""
+    spec = card.spec
+    heirs = [spec.successor] if spec.successor and not spec.enabled else []
+    requests = (Request(name, spec.env) for name in dict.fromkeys([*heirs, *spec.alternatives]))
+    return [
+        each.name
+        for each in requests
+        if each.name != card.name
+        and obstacle(catalog, caller, each, facts) is None
+        and not unmet_dependencies(catalog, caller, each, facts)
+    ]
+
+
+def unmet_dependencies(
+    catalog: Catalog, caller: Caller, request: Request, facts: Facts
+) -> list[str]:
+    """In words, what a capability lacks: its credential, or a prerequisite at any depth."""
+    scope = catalog.scope(caller.workspace, request.env)
+
+    def granted(name: str) -> Card | None:
+        entry = scope.find(name, caller)
+        return entry.card_for(caller) if entry else None
+
+    @cache  # cards share prerequisites, and the paths through them multiply
+    def lacks(name: str, depth: int) -> list[str]:
+        entry, card = scope.find(name, caller), granted(name)
+        if entry is None or card is None:
+            return []
+        subject = name if depth else "It"
+        if depth >= MAX_PREREQUISITE_DEPTH:
+            return ["The prerequisites nest too deep."] if card.spec.requires else []
+        unmet = _credential_faults(scope, entry)
+        for needed in (each.call for each in card.spec.requires):
+            if (prerequisite := granted(needed)) is None:
+                unmet.append(f"{subject} requires a capability that you may not use.")
+            elif not prerequisite.is_read:
+                unmet.append(f"{subject} requires {needed}, which is not a read.")
+            elif fault := obstacle(catalog, caller, Request(needed, scope.env), facts):
+                unmet.append(f"{subject} requires {needed}. {fault.message}")
+            elif deeper := lacks(needed, depth + 1):
+                unmet.append(f"{subject} requires {needed}. {deeper[0]}")
+        for step in _needed_steps(card):
+            if deeper := lacks(step, depth + 1):
+                unmet.append(f"{subject} calls {step}. {deeper[0]}")
+        return unmet
+
+    return lacks(request.name, request.depth)
+
+
+def _credential_faults(scope: Scope, entry: Entry) -> list[str]:
+    """The first entrypoint's, if none has a credential that it may use."""
+    faults = [
+        credential_fault(scope.credentials.get(name), target.card, target.endpoint)
+        if (name := target.endpoint.spec.credential)
+        else ""
+        for target in entry.targets
+    ]
+    return faults[:1] if all(faults) else []
+
+
+def _needed_steps(card: Card) -> list[str]:
+    """What every run of a workflow calls."""
+    return sorted({step.call for step in card.spec.steps if not (step.when or step.optional)})
 
 
 def choose_scope(catalog: Catalog, caller: Caller, env: str) -> Scope:
@@ -205,7 +266,7 @@ def _steps(
         raise ReachError(
             Reason.CONFLICT, f"Workflows nest more than {MAX_NESTING} deep at {card.name}."
         )
-    needed = {step.call for step in card.spec.steps if not (step.when or step.optional)}
+    needed = _needed_steps(card)
     steps = []
     for name in card.flow.calls:
         try:

@@ -29,16 +29,16 @@ class Sample:
     in_scope: bool
     right: bool  # the first candidate is an expected one
     confidence: float
-    scores: tuple[float, ...] = ()  # of the leading candidates
+    clear: bool = True  # it is a match, and no shortlist, if the confidence suffices
 
     @classmethod
     def of(cls, query: Query, found: Found) -> "Sample":
-        leaders = found.candidates[:2]
-        right = bool(leaders) and leaders[0].name in query.expect
-        return cls(bool(query.expect), right, found.confidence, tuple(c.score for c in leaders))
+        """`found` was asked for with `calibrating`."""
+        right = bool(found.candidates) and found.candidates[0].name in query.expect
+        return cls(bool(query.expect), right, found.confidence, found.fit == "MATCH")
 
     def matches(self, threshold: float) -> bool:
-        return decide(self.confidence, threshold, list(self.scores)) is Verdict.MATCH
+        return decide(self.confidence, threshold, clear=self.clear) is Verdict.MATCH
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,6 +9,7 @@ import numpy as np
 from agent_reach.resources import Capability
 from router_svc.embedding import Embedder, VectorStore
 from router_svc.ranking import Document
+from router_svc.ranking.actions import ACTION_OF
 from router_svc.ranking.document import split_name
 from router_svc.ranking.reader import Floats, Reader, unit
 from router_svc.ranking.terms import terms
@@ -19,19 +20,6 @@ _WORD_BUCKETS = 512
 _BLOCK = 512
 # More than a card can declare as alternatives.
 _NEIGHBOURS = 24
-# Embeddings barely tell these apart, though each names another job.
-_ACTIONS = (
-    "get read fetch retrieve show query lookup find search check",
-    "list",
-    "create add insert register",
-    "update edit modify change set patch",
-    "delete remove erase cancel revoke",
-    "start enable activate open on resume lock subscribe approve accept",
-    "stop disable deactivate close off pause unlock unsubscribe deny reject",
-    "upload import send push encode encrypt increase buy",
-    "download export receive pull decode decrypt decrease sell",
-)
-_ACTION_OF = {verb: action for action, verbs in enumerate(_ACTIONS) for verb in verbs.split()}
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,9 +32,9 @@ class _Job:
 
     @classmethod
     def of(cls, card: Capability) -> "_Job":
-        named = {stem for stem, word in terms(card.name) if word not in _ACTION_OF}
+        named = {stem for stem, word in terms(card.name) if word not in ACTION_OF}
         described = {stem for stem, _ in terms(card.description)}
-        actions = {_ACTION_OF[w] for w in split_name(card.name).split() if w in _ACTION_OF}
+        actions = {ACTION_OF[w] for w in split_name(card.name).split() if w in ACTION_OF}
         return cls(actions, named & described, named | described)
 
     def differs(self, other: "_Job") -> bool:

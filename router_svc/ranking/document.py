@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 
+from agent_reach.resources import Effect
+
 _SEPARATORS = re.compile(r"[_.\-/\s]+")
 # The capital comes before the lookbehinds, which lets the search skip every other character.
 _HUMP = re.compile(r"[A-Z](?:(?<=[a-z0-9].)|(?<=[A-Z].)(?=[a-z]))")
@@ -24,6 +26,7 @@ class Document:
     parameters: str = ""
     examples: tuple[str, ...] = ()
     not_for: tuple[str, ...] = ()
+    effect: Effect = Effect.READ
 
     @cached_property
     def summary(self) -> str:

@@ -7,12 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from agent_reach.resources import Effect
+from router_svc.ranking.actions import asks_otherwise
 from router_svc.ranking.document import Document
 from router_svc.ranking.keywords import KeywordIndex, KeywordMatch
 from router_svc.ranking.reader import Floats
 from router_svc.ranking.space import CloseLook, Meaning, Space
 from router_svc.ranking.terms import is_chinese
-from router_svc.ranking.verdict import Evidence, Verdict, decide
+from router_svc.ranking.verdict import Evidence, Verdict, decide, is_tied
 
 _MAX_INTENT_CHARACTERS = 2048
 _CONTENDERS = 8
@@ -45,6 +47,7 @@ class Ranking:
     verdict: Verdict
     confidence: float  # 0 to 1, that the best card fits
     hits: tuple[Hit, ...]  # best first; with NOTHING they are merely the nearest
+    tied: bool = False  # the two best score about the same
 
 
 class _Candidate(NamedTuple):
@@ -114,7 +117,13 @@ class Index:
         else:
             confidence = 0.0 if best.hit.not_for else evidence.by_keyword()
         hits = tuple(candidate.hit for candidate in candidates[:limit])
-        return Ranking(decide(confidence, threshold, scores), confidence, hits)
+        risky = document.effect is not Effect.READ and (
+            not evidence.suffices_for(document.effect, semantic=self.semantic)
+            or asks_otherwise(intent, document)
+        )
+        tied = is_tied(scores)
+        verdict = decide(confidence, threshold, clear=not (tied or risky))
+        return Ranking(verdict, confidence, hits, tied)
 
     def _candidates(
         self, words: KeywordMatch, meaning: Meaning, cards: NDArray[np.intp], limit: int

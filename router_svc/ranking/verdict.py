@@ -7,18 +7,25 @@ They hold for the default models and today's scores: fit them again when either 
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
+
+from agent_reach.resources import Effect
 
 DEFAULT_THRESHOLD = 0.5
 # A runner-up with this share of the best score is right about as often as the best.
 _CLOSE = 0.95
 _MAX_COUNTED_EXAMPLES = 10
+# A wrong match that changes data costs more than a second look, so such a card must be this close
+# in meaning or, without a model, have this share of the intent's words. Chosen by hand.
+_LEAST_CLOSENESS = {Effect.WRITE: 0.35, Effect.DESTRUCTIVE: 0.55}
+_LEAST_COVERAGE = {Effect.WRITE: 0.0, Effect.DESTRUCTIVE: 0.5}
 
 
 class Verdict(Enum):
     MATCH = "match"
-    SHORTLIST = "shortlist"  # something fits, but the leading cards are too close to call
+    SHORTLIST = "shortlist"  # something fits, but not clearly enough to call it unread
     NOTHING = "nothing"
 
 
@@ -33,6 +40,12 @@ class Evidence:
     cross_language: bool  # cosines run lower between languages
     cards: int  # among more cards, the best is closer by chance
     examples: int  # a card with examples is closer to everything
+
+    def suffices_for(self, effect: Effect, *, semantic: bool) -> bool:
+        """For a card that changes data."""
+        if semantic:
+            return self.closeness >= _LEAST_CLOSENESS[effect]
+        return self.coverage >= _LEAST_COVERAGE[effect]
 
     def by_meaning(self) -> float:
         return _logistic(
@@ -55,13 +68,15 @@ class Evidence:
         )
 
 
-def decide(confidence: float, threshold: float | None, scores: list[float]) -> Verdict:
-    """`scores` are those of the leading cards, best first."""
+def decide(confidence: float, threshold: float | None, *, clear: bool) -> Verdict:
     if confidence < (DEFAULT_THRESHOLD if threshold is None else threshold):
         return Verdict.NOTHING
-    if len(scores) > 1 and scores[1] >= _CLOSE * scores[0]:
-        return Verdict.SHORTLIST
-    return Verdict.MATCH
+    return Verdict.MATCH if clear else Verdict.SHORTLIST
+
+
+def is_tied(scores: Sequence[float]) -> bool:
+    """`scores` are those of the leading cards, best first."""
+    return len(scores) > 1 and scores[1] >= _CLOSE * scores[0]
 
 
 def _logistic(logit: float) -> float:

@@ -36,7 +36,7 @@ def test_neither_the_mix_of_kinds_nor_misranked_queries_bias_it():
 
 
 def test_a_shortlist_is_not_counted_as_a_match():
-    close = [Sample(True, True, 0.9, (1.0, 0.99))] * 5
+    close = [Sample(True, True, 0.9, clear=False)] * 5
     assert outcome(close + samples(stray=[0.1] * 5), 0.5).shares == (0, 1)
 
 
