@@ -16,12 +16,12 @@ async def find_http(connection: Connection) -> str:
     raise ReachError(Reason.UNAVAILABLE, "No executor serves HTTP. Start one with `reach up`.")
 
 
-def trust(connection: Connection) -> ssl.SSLContext:
+def trust(connection: Connection, address: str) -> ssl.SSLContext:
     tls, local = connection.tls, Home().addresses()
     context = ssl.create_default_context(cafile=tls.ca if tls else None)
     if tls and tls.cert:
         context.load_cert_chain(tls.cert, tls.key)
-    if tls and "cert" in local:
+    if "cert" in local and address == local.get("http"):
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
         context.load_verify_locations(local["cert"])
     return context

@@ -42,7 +42,7 @@ def _ask_for_code(connection: Connection, address: str) -> Any:
         response = httpx.post(
             f"{address}/login/code",
             headers=dict(connection._metadata),
-            verify=trust(connection),
+            verify=trust(connection, address),
             trust_env=False,
             timeout=30,
         )

@@ -9,6 +9,7 @@ from agent_reach import ReachError
 from reach_edge.console.forms import arguments_of, fields_of
 from reach_edge.console.logins import CODE_SECONDS, LOGIN_SECONDS, Codes, Login, seal, unseal
 from tests.support.cards import card, schema
+from tests.support.certificates import Authority, client_context
 from tests.support.provider import reply
 
 PAGES = ["/", "/catalogue", "/playground", "/calls", "/approvals", "/unresolved", "/quotas"]
@@ -110,21 +111,41 @@ async def test_pages_show_steps_attempts_quotas_and_searches(
     }
     await admin.apply(
         [
-            card("stock", provider.url, replica.url, description="查询库存"),
+            card(
+                "stock",
+                provider.url,
+                replica.url,
+                description="查询库存",
+                output_schema=schema("units"),
+            ),
+            card("stock", replica.url, env="dev"),
             card("pay", replica.url, effect="write"),
             run | {"steps": [{"id": "charge", "call": "pay"}]},
             {"kind": "Quota", "name": "daily", "capabilities": ["stock"], "per_day": 50},
         ]
     )
     web = await visitor(stack.admin_key)
-    read, ran = await admin.call("stock"), await admin.call("run")
+    read, ran = await admin.call("stock", env="prod"), await admin.call("run", env="prod")
     waterfall = words(await web.get(f"/calls/{read.trace_id}"))
     assert re.search("primary 503 .* fallback-1 200", waterfall)
     assert "charge pay OK" in words(await web.get(f"/calls/{ran.call_id}"))
     assert "1 of 50" in words(await web.get("/quotas"))
     assert "1 capability " in words(await web.get("/catalogue?q=库存&page=99"))
-    assert "charge pay" in words(await web.get("/capability?name=run"))
+    assert "charge pay" in words(await web.get("/capability?name=run&env=prod"))
+    assert re.search("Finding .*units", words(await web.get("/capability?name=stock&env=prod")))
+    assert "1 capability " in words(await web.get("/catalogue?env=dev"))
     assert (await web.get("/calls/nothing")).status_code == 404
+
+
+async def test_the_link_works_under_tls_and_its_cookie_is_secure(make_stack, command, tmp_path):
+    files = Authority(tmp_path / "tls").issue("server")
+    await make_stack("registry", "executor", tls_cert=files.cert, tls_key=files.key)
+    address, _, code = (await command("console"))["url"].partition("/login#code=")
+    async with httpx.AsyncClient(verify=client_context(files), trust_env=False) as web:
+        answer = await web.post(
+            f"{address}/login", data={"code": code}, headers={"origin": address}
+        )
+    assert "; Secure" in answer.headers["set-cookie"]
 
 
 def test_codes_and_cookies_expire():
