@@ -137,11 +137,13 @@ class RouterService:
     ) -> Ranking:
         allowed = self._masks.of(index, scope, caller)
         ranking = index.search(intent, limit=max(limit, 2), allowed=allowed, threshold=threshold)
-        leaders = {hit.name: scope.find(hit.name, caller) for hit in ranking.hits[:2]}
-        disabled = [name for name, entry in leaders.items() if entry and not entry.enabled]
-        if ranking.tied and len(disabled) == 1:
+        if ranking.tied and sum(_is_enabled(scope, caller, h.name) for h in ranking.hits[:2]) == 1:
             # A card that fits as well as a disabled one, such as its successor, has no rival in it.
-            allowed = allowed.copy()
-            allowed[index.names.index(disabled[0])] = False
+            allowed = allowed & [_is_enabled(scope, caller, name) for name in index.names]
             ranking = index.search(intent, limit=limit, allowed=allowed, threshold=threshold)
         return replace(ranking, hits=ranking.hits[:limit])
+
+
+def _is_enabled(scope: Scope, caller: Caller, name: str) -> bool:
+    entry = scope.find(name, caller)
+    return bool(entry and entry.enabled)
