@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from agent_reach.client import AsyncClient, Client
+    from agent_reach.delegated import delegation
     from agent_reach.errors import ReachError, Reason
     from agent_reach.functions import Refused, capability, serve, serving
     from agent_reach.provider import Provider
@@ -25,13 +26,14 @@ __all__ = [
     "Result",
     "Tls",
     "capability",
+    "delegation",
     "load_cards",
     "serve",
     "serving",
 ]
 
 # Loaded on first use, so that a CLI call or an agent on the stubs never pays for pydantic.
-_MODULES = ("errors", "results", "tls", "client", "resources", "provider", "functions")
+_MODULES = ("errors", "results", "tls", "delegated", "client", "resources", "provider", "functions")
 
 
 def __getattr__(name: str) -> Any:

@@ -110,7 +110,8 @@ class Desk:
     async def approve(self, caller: Caller, request: pb.ApproveRequest) -> pb.ApproveResponse:
         require(caller, "Approve")
         entry = await self.entry(caller, request.call_id)
-        own = entry.principal == caller.principal
+        origin = entry.read_request().origin
+        own = caller.principal in (entry.principal, *(origin.chain if origin else ()))
         if own and request.approve:
             raise ReachError(
                 Reason.PERMISSION_DENIED,

@@ -35,7 +35,10 @@ class Verifier:
         (select, applied), name = card.verify, card.spec.verify.call
         # The card names the read and the caller never sees its data, so it needs no grant for it.
         caller = replace(
-            caller, grants=caller.grants | {Effect.READ: Patterns([name])}, scopes=Patterns(["*"])
+            caller,
+            grants=caller.grants | {Effect.READ: Patterns([name])},
+            scopes=Patterns(["*"]),
+            delegator=None,
         )
         intent = f"verify that {card.name} was applied"
         call = Call(

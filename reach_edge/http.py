@@ -35,6 +35,8 @@ _STATUSES: dict[str, int] = {
     Reason.INVALID_ARGUMENTS: 400,
     Reason.CONFLICT: 409,
     Reason.REJECTED: 422,
+    Reason.OUT_OF_SCOPE: 422,
+    Reason.DELEGATION_REFUSED: 403,
     Reason.POLICY_DENIED: 403,
     Reason.APPROVAL_DENIED: 403,
     Reason.IDEMPOTENCY_KEY_REQUIRED: 400,

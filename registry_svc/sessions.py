@@ -20,7 +20,7 @@ _MAX_GRANTS = 32
 def open_session(
     catalog: Catalog, caller: Caller, request: pb.OpenSessionRequest, now: float
 ) -> pb.OpenSessionResponse:
-    if caller.session or request.agent == caller.principal:
+    if caller.session or caller.chain or request.agent == caller.principal:
         raise _denied("An agent cannot open a session for itself, or from within one.")
     if fault := trust_fault(caller, request.agent, ()):
         raise _denied(fault)

@@ -26,7 +26,7 @@ class Masks:
         if listings is not scope.listings or len(masks) >= _MAX_MASKS:
             _, masks = self._known[index] = scope.listings, {}
         lent = tuple((each.grant.capabilities, each.grant.scopes) for each in caller.lent)
-        rights = caller.principal, caller.scopes, *caller.grants.values(), lent
+        rights = caller.principal, caller.scopes, *caller.grants.values(), lent, caller.delegator
         if (mask := masks.get(rights)) is None:
             entries = (scope.find(name, caller) for name in index.names)
             granted = [bool(each and each.card_for(caller)) for each in entries]

@@ -18,6 +18,7 @@ from agent_reach.resources.base import (
 )
 from agent_reach.resources.conversion import Conversion, FieldPath
 from agent_reach.resources.probe import DryRun, Window, known_zone
+from agent_reach.resources.transports.a2a import A2a
 from agent_reach.resources.transports.grpc import Grpc
 from agent_reach.resources.transports.http import Http
 from agent_reach.resources.transports.mcp import Mcp
@@ -40,7 +41,7 @@ DEFAULT_RESULT_BYTES = 1536 * 1024
 # With the rest of a result, this fits the 4 MiB that gRPC clients accept by default.
 MAX_RESULT_BYTES = 3 * 1024 * 1024
 
-TRANSPORTS = ("http", "grpc", "mcp", "sql", "nats", "sheet", "prompt")
+TRANSPORTS = ("http", "grpc", "mcp", "sql", "nats", "sheet", "prompt", "a2a")
 
 
 class Effect(Choice):
@@ -64,6 +65,7 @@ class Entrypoint(Model):
     nats: Nats | None = None
     sheet: Sheet | None = None
     prompt: Prompt | None = None
+    a2a: A2a | None = None
     credential: Name | None = None
     timeout: Wait | None = None
     idempotency: Idempotency = Idempotency.NONE

@@ -22,6 +22,7 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from agent_reach.v1 import a2a_entrypoint_pb2 as agent__reach_dot_v1_dot_a2a__entrypoint__pb2
 from agent_reach.v1 import grpc_entrypoint_pb2 as agent__reach_dot_v1_dot_grpc__entrypoint__pb2
 from agent_reach.v1 import http_entrypoint_pb2 as agent__reach_dot_v1_dot_http__entrypoint__pb2
 from agent_reach.v1 import mcp_entrypoint_pb2 as agent__reach_dot_v1_dot_mcp__entrypoint__pb2
@@ -31,7 +32,7 @@ from agent_reach.v1 import sql_entrypoint_pb2 as agent__reach_dot_v1_dot_sql__en
 from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x61gent_reach/v1/capability.proto\x12\x0e\x61gent_reach.v1\x1a$agent_reach/v1/grpc_entrypoint.proto\x1a$agent_reach/v1/http_entrypoint.proto\x1a#agent_reach/v1/mcp_entrypoint.proto\x1a$agent_reach/v1/nats_entrypoint.proto\x1a%agent_reach/v1/sheet_entrypoint.proto\x1a#agent_reach/v1/sql_entrypoint.proto\x1a\x1egoogle/protobuf/duration.proto\"\xbc\t\n\nCapability\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x14\n\x0c\x64isplay_name\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\x0b\n\x03\x65nv\x18\x04 \x01(\t\x12\r\n\x05owner\x18\x05 \x01(\t\x12\x14\n\x07\x65nabled\x18( \x01(\x08H\x00\x88\x01\x01\x12\x11\n\tsuccessor\x18) \x01(\t\x12\x12\n\nvisible_to\x18* \x03(\t\x12\x0e\n\x06scopes\x18+ \x03(\t\x12\x18\n\x10require_end_user\x18, \x01(\x08\x12\x13\n\x0b\x64\x65scription\x18\x06 \x01(\t\x12\x10\n\x08\x65xamples\x18\x07 \x03(\t\x12\x0f\n\x07not_for\x18\x08 \x03(\t\x12\x14\n\x0c\x61lternatives\x18- \x03(\t\x12.\n\x08requires\x18. \x03(\x0b\x32\x1c.agent_reach.v1.Prerequisite\x12&\n\x06\x65\x66\x66\x65\x63t\x18\t \x01(\x0e\x32\x16.agent_reach.v1.Effect\x12\x14\n\x0cinput_schema\x18\n \x01(\t\x12\x15\n\routput_schema\x18\x0b \x01(\t\x12/\n\x0b\x65ntrypoints\x18\x0c \x03(\x0b\x32\x1a.agent_reach.v1.Entrypoint\x12#\n\x05steps\x18/ \x03(\x0b\x32\x14.agent_reach.v1.Step\x12,\n\tfreshness\x18\r \x01(\x0b\x32\x19.agent_reach.v1.Freshness\x12+\n\x06result\x18\x0e \x01(\x0b\x32\x1b.agent_reach.v1.ResultShape\x12,\n\x05probe\x18\x0f \x01(\x0b\x32\x1d.agent_reach.v1.BusinessProbe\x12$\n\x05retry\x18\x10 \x01(\x0b\x32\x15.agent_reach.v1.Retry\x12+\n\x08\x64\x65\x61\x64line\x18\x11 \x01(\x0b\x32\x19.google.protobuf.Duration\x12.\n\x0blatency_sla\x18\x12 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x11\n\x04\x63ost\x18\x13 \x01(\x01H\x01\x88\x01\x01\x12\x18\n\x10\x66\x61llback_message\x18\x14 \x01(\t\x12\x0c\n\x04lock\x18\x15 \x01(\t\x12\x13\n\x0brequire_key\x18\x16 \x01(\x08\x12&\n\x06verify\x18\x17 \x01(\x0b\x32\x16.agent_reach.v1.Verify\x12\x13\n\x0binvalidates\x18\x18 \x03(\t\x12$\n\x05\x63\x61\x63he\x18\x19 \x01(\x0b\x32\x15.agent_reach.v1.Cache\x12\x12\n\nrate_limit\x18\x1a \x01(\t\x12\x12\n\x05\x62urst\x18\x1b \x01(\x01H\x02\x88\x01\x01\x12\x11\n\tsensitive\x18\x1c \x03(\t\x12<\n\tnormalize\x18\x1d \x03(\x0b\x32).agent_reach.v1.Capability.NormalizeEntry\x12(\n\x07refusal\x18\x1e \x01(\x0b\x32\x17.agent_reach.v1.Refusal\x1aL\n\x0eNormalizeEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12)\n\x05value\x18\x02 \x01(\x0b\x32\x1a.agent_reach.v1.Conversion:\x02\x38\x01\x42\n\n\x08_enabledB\x07\n\x05_costB\x08\n\x06_burst\"5\n\x06Verify\x12\x0c\n\x04\x63\x61ll\x18\x01 \x01(\t\x12\x0c\n\x04\x61rgs\x18\x02 \x01(\t\x12\x0f\n\x07\x61pplied\x18\x03 \x01(\t\"\xaf\x01\n\x04Step\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04\x63\x61ll\x18\x02 \x01(\t\x12\x0c\n\x04\x61rgs\x18\x03 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x04 \x03(\t\x12\x10\n\x08parallel\x18\x05 \x01(\x08\x12\x0c\n\x04when\x18\x06 \x01(\t\x12\x30\n\ncompensate\x18\x07 \x01(\x0b\x32\x1c.agent_reach.v1.Compensation\x12\x0c\n\x04keep\x18\x08 \x01(\x08\x12\x10\n\x08optional\x18\t \x01(\x08\"*\n\x0c\x43ompensation\x12\x0c\n\x04\x63\x61ll\x18\x01 \x01(\t\x12\x0c\n\x04\x61rgs\x18\x02 \x01(\t\"K\n\x0cPrerequisite\x12\x0c\n\x04\x63\x61ll\x18\x01 \x01(\t\x12\x0c\n\x04\x61rgs\x18\x02 \x01(\t\x12\x0e\n\x06\x65xpect\x18\x03 \x01(\t\x12\x0f\n\x07message\x18\x04 \x01(\t\"b\n\x05\x43\x61\x63he\x12&\n\x03ttl\x18\x01 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x31\n\x0estale_if_error\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\"\xd5\x03\n\nEntrypoint\x12\n\n\x02id\x18\x01 \x01(\t\x12\x12\n\ncredential\x18\x02 \x01(\t\x12*\n\x07timeout\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x30\n\x0bidempotency\x18\x04 \x01(\x0e\x32\x1b.agent_reach.v1.Idempotency\x12\x1c\n\x0fmax_concurrency\x18\x05 \x01(\x05H\x01\x88\x01\x01\x12$\n\x04http\x18\n \x01(\x0b\x32\x14.agent_reach.v1.HttpH\x00\x12$\n\x04grpc\x18\x0b \x01(\x0b\x32\x14.agent_reach.v1.GrpcH\x00\x12\"\n\x03mcp\x18\x0c \x01(\x0b\x32\x13.agent_reach.v1.McpH\x00\x12\"\n\x03sql\x18\r \x01(\x0b\x32\x13.agent_reach.v1.SqlH\x00\x12$\n\x04nats\x18\x0e \x01(\x0b\x32\x14.agent_reach.v1.NatsH\x00\x12&\n\x05sheet\x18\x0f \x01(\x0b\x32\x15.agent_reach.v1.SheetH\x00\x12(\n\x06prompt\x18\x10 \x01(\x0b\x32\x16.agent_reach.v1.PromptH\x00\x42\x0b\n\ttransportB\x12\n\x10_max_concurrency\"&\n\x06Prompt\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x0e\n\x06system\x18\x02 \x01(\t\"X\n\tFreshness\x12\r\n\x05\x66ield\x18\x01 \x01(\t\x12*\n\x07max_age\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x10\n\x08timezone\x18\x03 \x01(\t\"\xd8\x01\n\x0bResultShape\x12\x0e\n\x06select\x18\x01 \x01(\t\x12\x0c\n\x04note\x18\x02 \x01(\t\x12\x39\n\x07\x63onvert\x18\x03 \x03(\x0b\x32(.agent_reach.v1.ResultShape.ConvertEntry\x12\x16\n\tmax_bytes\x18\x04 \x01(\x05H\x00\x88\x01\x01\x1aJ\n\x0c\x43onvertEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12)\n\x05value\x18\x02 \x01(\x0b\x32\x1a.agent_reach.v1.Conversion:\x02\x38\x01\x42\x0c\n\n_max_bytes\"\xa6\x01\n\nConversion\x12\x0c\n\x04trim\x18\x01 \x01(\x08\x12\x14\n\x0cstrip_prefix\x18\x02 \x03(\t\x12\x0c\n\x04\x63\x61se\x18\x03 \x01(\t\x12\x11\n\tfrom_unit\x18\x04 \x01(\t\x12\x0f\n\x07to_unit\x18\x05 \x01(\t\x12\x13\n\x06\x66\x61\x63tor\x18\x06 \x01(\x01H\x00\x88\x01\x01\x12\x11\n\tfrom_date\x18\x07 \x03(\t\x12\x0f\n\x07to_date\x18\x08 \x01(\tB\t\n\x07_factor\"(\n\x07Refusal\x12\x0c\n\x04when\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"\xad\x01\n\rBusinessProbe\x12(\n\x05\x65very\x18\x01 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x11\n\targuments\x18\x02 \x01(\t\x12\x0e\n\x06\x65xpect\x18\x03 \x01(\t\x12\'\n\x07\x64ry_run\x18\x04 \x01(\x0b\x32\x16.agent_reach.v1.DryRun\x12&\n\x06window\x18\x05 \x01(\x0b\x32\x16.agent_reach.v1.Window\"\x81\x01\n\x06\x44ryRun\x12\x11\n\targuments\x18\x01 \x01(\t\x12\x34\n\x07headers\x18\x02 \x03(\x0b\x32#.agent_reach.v1.DryRun.HeadersEntry\x1a.\n\x0cHeadersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"7\n\x06Window\x12\x0c\n\x04\x64\x61ys\x18\x01 \x03(\t\x12\r\n\x05hours\x18\x02 \x01(\t\x12\x10\n\x08timezone\x18\x03 \x01(\t\")\n\x05Retry\x12\x14\n\x07retries\x18\x01 \x01(\x05H\x00\x88\x01\x01\x42\n\n\x08_retries*[\n\x06\x45\x66\x66\x65\x63t\x12\x16\n\x12\x45\x46\x46\x45\x43T_UNSPECIFIED\x10\x00\x12\x0f\n\x0b\x45\x46\x46\x45\x43T_READ\x10\x01\x12\x10\n\x0c\x45\x46\x46\x45\x43T_WRITE\x10\x02\x12\x16\n\x12\x45\x46\x46\x45\x43T_DESTRUCTIVE\x10\x03*q\n\x0bIdempotency\x12\x1b\n\x17IDEMPOTENCY_UNSPECIFIED\x10\x00\x12\x14\n\x10IDEMPOTENCY_NONE\x10\x01\x12\x17\n\x13IDEMPOTENCY_NATURAL\x10\x02\x12\x16\n\x12IDEMPOTENCY_HEADER\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x61gent_reach/v1/capability.proto\x12\x0e\x61gent_reach.v1\x1a#agent_reach/v1/a2a_entrypoint.proto\x1a$agent_reach/v1/grpc_entrypoint.proto\x1a$agent_reach/v1/http_entrypoint.proto\x1a#agent_reach/v1/mcp_entrypoint.proto\x1a$agent_reach/v1/nats_entrypoint.proto\x1a%agent_reach/v1/sheet_entrypoint.proto\x1a#agent_reach/v1/sql_entrypoint.proto\x1a\x1egoogle/protobuf/duration.proto\"\xbc\t\n\nCapability\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x14\n\x0c\x64isplay_name\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\x0b\n\x03\x65nv\x18\x04 \x01(\t\x12\r\n\x05owner\x18\x05 \x01(\t\x12\x14\n\x07\x65nabled\x18( \x01(\x08H\x00\x88\x01\x01\x12\x11\n\tsuccessor\x18) \x01(\t\x12\x12\n\nvisible_to\x18* \x03(\t\x12\x0e\n\x06scopes\x18+ \x03(\t\x12\x18\n\x10require_end_user\x18, \x01(\x08\x12\x13\n\x0b\x64\x65scription\x18\x06 \x01(\t\x12\x10\n\x08\x65xamples\x18\x07 \x03(\t\x12\x0f\n\x07not_for\x18\x08 \x03(\t\x12\x14\n\x0c\x61lternatives\x18- \x03(\t\x12.\n\x08requires\x18. \x03(\x0b\x32\x1c.agent_reach.v1.Prerequisite\x12&\n\x06\x65\x66\x66\x65\x63t\x18\t \x01(\x0e\x32\x16.agent_reach.v1.Effect\x12\x14\n\x0cinput_schema\x18\n \x01(\t\x12\x15\n\routput_schema\x18\x0b \x01(\t\x12/\n\x0b\x65ntrypoints\x18\x0c \x03(\x0b\x32\x1a.agent_reach.v1.Entrypoint\x12#\n\x05steps\x18/ \x03(\x0b\x32\x14.agent_reach.v1.Step\x12,\n\tfreshness\x18\r \x01(\x0b\x32\x19.agent_reach.v1.Freshness\x12+\n\x06result\x18\x0e \x01(\x0b\x32\x1b.agent_reach.v1.ResultShape\x12,\n\x05probe\x18\x0f \x01(\x0b\x32\x1d.agent_reach.v1.BusinessProbe\x12$\n\x05retry\x18\x10 \x01(\x0b\x32\x15.agent_reach.v1.Retry\x12+\n\x08\x64\x65\x61\x64line\x18\x11 \x01(\x0b\x32\x19.google.protobuf.Duration\x12.\n\x0blatency_sla\x18\x12 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x11\n\x04\x63ost\x18\x13 \x01(\x01H\x01\x88\x01\x01\x12\x18\n\x10\x66\x61llback_message\x18\x14 \x01(\t\x12\x0c\n\x04lock\x18\x15 \x01(\t\x12\x13\n\x0brequire_key\x18\x16 \x01(\x08\x12&\n\x06verify\x18\x17 \x01(\x0b\x32\x16.agent_reach.v1.Verify\x12\x13\n\x0binvalidates\x18\x18 \x03(\t\x12$\n\x05\x63\x61\x63he\x18\x19 \x01(\x0b\x32\x15.agent_reach.v1.Cache\x12\x12\n\nrate_limit\x18\x1a \x01(\t\x12\x12\n\x05\x62urst\x18\x1b \x01(\x01H\x02\x88\x01\x01\x12\x11\n\tsensitive\x18\x1c \x03(\t\x12<\n\tnormalize\x18\x1d \x03(\x0b\x32).agent_reach.v1.Capability.NormalizeEntry\x12(\n\x07refusal\x18\x1e \x01(\x0b\x32\x17.agent_reach.v1.Refusal\x1aL\n\x0eNormalizeEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12)\n\x05value\x18\x02 \x01(\x0b\x32\x1a.agent_reach.v1.Conversion:\x02\x38\x01\x42\n\n\x08_enabledB\x07\n\x05_costB\x08\n\x06_burst\"5\n\x06Verify\x12\x0c\n\x04\x63\x61ll\x18\x01 \x01(\t\x12\x0c\n\x04\x61rgs\x18\x02 \x01(\t\x12\x0f\n\x07\x61pplied\x18\x03 \x01(\t\"\xaf\x01\n\x04Step\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04\x63\x61ll\x18\x02 \x01(\t\x12\x0c\n\x04\x61rgs\x18\x03 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x04 \x03(\t\x12\x10\n\x08parallel\x18\x05 \x01(\x08\x12\x0c\n\x04when\x18\x06 \x01(\t\x12\x30\n\ncompensate\x18\x07 \x01(\x0b\x32\x1c.agent_reach.v1.Compensation\x12\x0c\n\x04keep\x18\x08 \x01(\x08\x12\x10\n\x08optional\x18\t \x01(\x08\"*\n\x0c\x43ompensation\x12\x0c\n\x04\x63\x61ll\x18\x01 \x01(\t\x12\x0c\n\x04\x61rgs\x18\x02 \x01(\t\"K\n\x0cPrerequisite\x12\x0c\n\x04\x63\x61ll\x18\x01 \x01(\t\x12\x0c\n\x04\x61rgs\x18\x02 \x01(\t\x12\x0e\n\x06\x65xpect\x18\x03 \x01(\t\x12\x0f\n\x07message\x18\x04 \x01(\t\"b\n\x05\x43\x61\x63he\x12&\n\x03ttl\x18\x01 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x31\n\x0estale_if_error\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\"\xf9\x03\n\nEntrypoint\x12\n\n\x02id\x18\x01 \x01(\t\x12\x12\n\ncredential\x18\x02 \x01(\t\x12*\n\x07timeout\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x30\n\x0bidempotency\x18\x04 \x01(\x0e\x32\x1b.agent_reach.v1.Idempotency\x12\x1c\n\x0fmax_concurrency\x18\x05 \x01(\x05H\x01\x88\x01\x01\x12$\n\x04http\x18\n \x01(\x0b\x32\x14.agent_reach.v1.HttpH\x00\x12$\n\x04grpc\x18\x0b \x01(\x0b\x32\x14.agent_reach.v1.GrpcH\x00\x12\"\n\x03mcp\x18\x0c \x01(\x0b\x32\x13.agent_reach.v1.McpH\x00\x12\"\n\x03sql\x18\r \x01(\x0b\x32\x13.agent_reach.v1.SqlH\x00\x12$\n\x04nats\x18\x0e \x01(\x0b\x32\x14.agent_reach.v1.NatsH\x00\x12&\n\x05sheet\x18\x0f \x01(\x0b\x32\x15.agent_reach.v1.SheetH\x00\x12(\n\x06prompt\x18\x10 \x01(\x0b\x32\x16.agent_reach.v1.PromptH\x00\x12\"\n\x03\x61\x32\x61\x18\x11 \x01(\x0b\x32\x13.agent_reach.v1.A2aH\x00\x42\x0b\n\ttransportB\x12\n\x10_max_concurrency\"&\n\x06Prompt\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x0e\n\x06system\x18\x02 \x01(\t\"X\n\tFreshness\x12\r\n\x05\x66ield\x18\x01 \x01(\t\x12*\n\x07max_age\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x10\n\x08timezone\x18\x03 \x01(\t\"\xd8\x01\n\x0bResultShape\x12\x0e\n\x06select\x18\x01 \x01(\t\x12\x0c\n\x04note\x18\x02 \x01(\t\x12\x39\n\x07\x63onvert\x18\x03 \x03(\x0b\x32(.agent_reach.v1.ResultShape.ConvertEntry\x12\x16\n\tmax_bytes\x18\x04 \x01(\x05H\x00\x88\x01\x01\x1aJ\n\x0c\x43onvertEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12)\n\x05value\x18\x02 \x01(\x0b\x32\x1a.agent_reach.v1.Conversion:\x02\x38\x01\x42\x0c\n\n_max_bytes\"\xa6\x01\n\nConversion\x12\x0c\n\x04trim\x18\x01 \x01(\x08\x12\x14\n\x0cstrip_prefix\x18\x02 \x03(\t\x12\x0c\n\x04\x63\x61se\x18\x03 \x01(\t\x12\x11\n\tfrom_unit\x18\x04 \x01(\t\x12\x0f\n\x07to_unit\x18\x05 \x01(\t\x12\x13\n\x06\x66\x61\x63tor\x18\x06 \x01(\x01H\x00\x88\x01\x01\x12\x11\n\tfrom_date\x18\x07 \x03(\t\x12\x0f\n\x07to_date\x18\x08 \x01(\tB\t\n\x07_factor\"(\n\x07Refusal\x12\x0c\n\x04when\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"\xad\x01\n\rBusinessProbe\x12(\n\x05\x65very\x18\x01 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x11\n\targuments\x18\x02 \x01(\t\x12\x0e\n\x06\x65xpect\x18\x03 \x01(\t\x12\'\n\x07\x64ry_run\x18\x04 \x01(\x0b\x32\x16.agent_reach.v1.DryRun\x12&\n\x06window\x18\x05 \x01(\x0b\x32\x16.agent_reach.v1.Window\"\x81\x01\n\x06\x44ryRun\x12\x11\n\targuments\x18\x01 \x01(\t\x12\x34\n\x07headers\x18\x02 \x03(\x0b\x32#.agent_reach.v1.DryRun.HeadersEntry\x1a.\n\x0cHeadersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"7\n\x06Window\x12\x0c\n\x04\x64\x61ys\x18\x01 \x03(\t\x12\r\n\x05hours\x18\x02 \x01(\t\x12\x10\n\x08timezone\x18\x03 \x01(\t\")\n\x05Retry\x12\x14\n\x07retries\x18\x01 \x01(\x05H\x00\x88\x01\x01\x42\n\n\x08_retries*[\n\x06\x45\x66\x66\x65\x63t\x12\x16\n\x12\x45\x46\x46\x45\x43T_UNSPECIFIED\x10\x00\x12\x0f\n\x0b\x45\x46\x46\x45\x43T_READ\x10\x01\x12\x10\n\x0c\x45\x46\x46\x45\x43T_WRITE\x10\x02\x12\x16\n\x12\x45\x46\x46\x45\x43T_DESTRUCTIVE\x10\x03*q\n\x0bIdempotency\x12\x1b\n\x17IDEMPOTENCY_UNSPECIFIED\x10\x00\x12\x14\n\x10IDEMPOTENCY_NONE\x10\x01\x12\x17\n\x13IDEMPOTENCY_NATURAL\x10\x02\x12\x16\n\x12IDEMPOTENCY_HEADER\x10\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -44,46 +45,46 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_RESULTSHAPE_CONVERTENTRY']._serialized_options = b'8\001'
   _globals['_DRYRUN_HEADERSENTRY']._loaded_options = None
   _globals['_DRYRUN_HEADERSENTRY']._serialized_options = b'8\001'
-  _globals['_EFFECT']._serialized_start=3419
-  _globals['_EFFECT']._serialized_end=3510
-  _globals['_IDEMPOTENCY']._serialized_start=3512
-  _globals['_IDEMPOTENCY']._serialized_end=3625
-  _globals['_CAPABILITY']._serialized_start=311
-  _globals['_CAPABILITY']._serialized_end=1523
-  _globals['_CAPABILITY_NORMALIZEENTRY']._serialized_start=1416
-  _globals['_CAPABILITY_NORMALIZEENTRY']._serialized_end=1492
-  _globals['_VERIFY']._serialized_start=1525
-  _globals['_VERIFY']._serialized_end=1578
-  _globals['_STEP']._serialized_start=1581
-  _globals['_STEP']._serialized_end=1756
-  _globals['_COMPENSATION']._serialized_start=1758
-  _globals['_COMPENSATION']._serialized_end=1800
-  _globals['_PREREQUISITE']._serialized_start=1802
-  _globals['_PREREQUISITE']._serialized_end=1877
-  _globals['_CACHE']._serialized_start=1879
-  _globals['_CACHE']._serialized_end=1977
-  _globals['_ENTRYPOINT']._serialized_start=1980
-  _globals['_ENTRYPOINT']._serialized_end=2449
-  _globals['_PROMPT']._serialized_start=2451
-  _globals['_PROMPT']._serialized_end=2489
-  _globals['_FRESHNESS']._serialized_start=2491
-  _globals['_FRESHNESS']._serialized_end=2579
-  _globals['_RESULTSHAPE']._serialized_start=2582
-  _globals['_RESULTSHAPE']._serialized_end=2798
-  _globals['_RESULTSHAPE_CONVERTENTRY']._serialized_start=2710
-  _globals['_RESULTSHAPE_CONVERTENTRY']._serialized_end=2784
-  _globals['_CONVERSION']._serialized_start=2801
-  _globals['_CONVERSION']._serialized_end=2967
-  _globals['_REFUSAL']._serialized_start=2969
-  _globals['_REFUSAL']._serialized_end=3009
-  _globals['_BUSINESSPROBE']._serialized_start=3012
-  _globals['_BUSINESSPROBE']._serialized_end=3185
-  _globals['_DRYRUN']._serialized_start=3188
-  _globals['_DRYRUN']._serialized_end=3317
-  _globals['_DRYRUN_HEADERSENTRY']._serialized_start=3271
-  _globals['_DRYRUN_HEADERSENTRY']._serialized_end=3317
-  _globals['_WINDOW']._serialized_start=3319
-  _globals['_WINDOW']._serialized_end=3374
-  _globals['_RETRY']._serialized_start=3376
-  _globals['_RETRY']._serialized_end=3417
+  _globals['_EFFECT']._serialized_start=3492
+  _globals['_EFFECT']._serialized_end=3583
+  _globals['_IDEMPOTENCY']._serialized_start=3585
+  _globals['_IDEMPOTENCY']._serialized_end=3698
+  _globals['_CAPABILITY']._serialized_start=348
+  _globals['_CAPABILITY']._serialized_end=1560
+  _globals['_CAPABILITY_NORMALIZEENTRY']._serialized_start=1453
+  _globals['_CAPABILITY_NORMALIZEENTRY']._serialized_end=1529
+  _globals['_VERIFY']._serialized_start=1562
+  _globals['_VERIFY']._serialized_end=1615
+  _globals['_STEP']._serialized_start=1618
+  _globals['_STEP']._serialized_end=1793
+  _globals['_COMPENSATION']._serialized_start=1795
+  _globals['_COMPENSATION']._serialized_end=1837
+  _globals['_PREREQUISITE']._serialized_start=1839
+  _globals['_PREREQUISITE']._serialized_end=1914
+  _globals['_CACHE']._serialized_start=1916
+  _globals['_CACHE']._serialized_end=2014
+  _globals['_ENTRYPOINT']._serialized_start=2017
+  _globals['_ENTRYPOINT']._serialized_end=2522
+  _globals['_PROMPT']._serialized_start=2524
+  _globals['_PROMPT']._serialized_end=2562
+  _globals['_FRESHNESS']._serialized_start=2564
+  _globals['_FRESHNESS']._serialized_end=2652
+  _globals['_RESULTSHAPE']._serialized_start=2655
+  _globals['_RESULTSHAPE']._serialized_end=2871
+  _globals['_RESULTSHAPE_CONVERTENTRY']._serialized_start=2783
+  _globals['_RESULTSHAPE_CONVERTENTRY']._serialized_end=2857
+  _globals['_CONVERSION']._serialized_start=2874
+  _globals['_CONVERSION']._serialized_end=3040
+  _globals['_REFUSAL']._serialized_start=3042
+  _globals['_REFUSAL']._serialized_end=3082
+  _globals['_BUSINESSPROBE']._serialized_start=3085
+  _globals['_BUSINESSPROBE']._serialized_end=3258
+  _globals['_DRYRUN']._serialized_start=3261
+  _globals['_DRYRUN']._serialized_end=3390
+  _globals['_DRYRUN_HEADERSENTRY']._serialized_start=3344
+  _globals['_DRYRUN_HEADERSENTRY']._serialized_end=3390
+  _globals['_WINDOW']._serialized_start=3392
+  _globals['_WINDOW']._serialized_end=3447
+  _globals['_RETRY']._serialized_start=3449
+  _globals['_RETRY']._serialized_end=3490
 # @@protoc_insertion_point(module_scope)

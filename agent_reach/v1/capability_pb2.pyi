@@ -3,6 +3,7 @@
 isort:skip_file
 """
 
+from agent_reach.v1 import a2a_entrypoint_pb2 as _a2a_entrypoint_pb2
 from agent_reach.v1 import grpc_entrypoint_pb2 as _grpc_entrypoint_pb2
 from agent_reach.v1 import http_entrypoint_pb2 as _http_entrypoint_pb2
 from agent_reach.v1 import mcp_entrypoint_pb2 as _mcp_entrypoint_pb2
@@ -511,6 +512,7 @@ class Entrypoint(_message.Message):
     NATS_FIELD_NUMBER: _builtins.int
     SHEET_FIELD_NUMBER: _builtins.int
     PROMPT_FIELD_NUMBER: _builtins.int
+    A2A_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Unique in the card. Default: `primary`, then `fallback-1` and so on."""
     credential: _builtins.str
@@ -537,6 +539,8 @@ class Entrypoint(_message.Message):
     def sheet(self) -> _sheet_entrypoint_pb2.Sheet: ...
     @_builtins.property
     def prompt(self) -> Global___Prompt: ...
+    @_builtins.property
+    def a2a(self) -> _a2a_entrypoint_pb2.A2a: ...
     def __init__(
         self,
         *,
@@ -552,14 +556,15 @@ class Entrypoint(_message.Message):
         nats: _nats_entrypoint_pb2.Nats | None = ...,
         sheet: _sheet_entrypoint_pb2.Sheet | None = ...,
         prompt: Global___Prompt | None = ...,
+        a2a: _a2a_entrypoint_pb2.A2a | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_concurrency", b"_max_concurrency", "grpc", b"grpc", "http", b"http", "max_concurrency", b"max_concurrency", "mcp", b"mcp", "nats", b"nats", "prompt", b"prompt", "sheet", b"sheet", "sql", b"sql", "timeout", b"timeout", "transport", b"transport"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_concurrency", b"_max_concurrency", "a2a", b"a2a", "grpc", b"grpc", "http", b"http", "max_concurrency", b"max_concurrency", "mcp", b"mcp", "nats", b"nats", "prompt", b"prompt", "sheet", b"sheet", "sql", b"sql", "timeout", b"timeout", "transport", b"transport"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_concurrency", b"_max_concurrency", "credential", b"credential", "grpc", b"grpc", "http", b"http", "id", b"id", "idempotency", b"idempotency", "max_concurrency", b"max_concurrency", "mcp", b"mcp", "nats", b"nats", "prompt", b"prompt", "sheet", b"sheet", "sql", b"sql", "timeout", b"timeout", "transport", b"transport"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_concurrency", b"_max_concurrency", "a2a", b"a2a", "credential", b"credential", "grpc", b"grpc", "http", b"http", "id", b"id", "idempotency", b"idempotency", "max_concurrency", b"max_concurrency", "mcp", b"mcp", "nats", b"nats", "prompt", b"prompt", "sheet", b"sheet", "sql", b"sql", "timeout", b"timeout", "transport", b"transport"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_concurrency: _TypeAlias = _typing.Literal["max_concurrency"]  # noqa: Y015
     _WhichOneofArgType__max_concurrency: _TypeAlias = _typing.Literal["_max_concurrency", b"_max_concurrency"]  # noqa: Y015
-    _WhichOneofReturnType_transport: _TypeAlias = _typing.Literal["http", "grpc", "mcp", "sql", "nats", "sheet", "prompt"]  # noqa: Y015
+    _WhichOneofReturnType_transport: _TypeAlias = _typing.Literal["http", "grpc", "mcp", "sql", "nats", "sheet", "prompt", "a2a"]  # noqa: Y015
     _WhichOneofArgType_transport: _TypeAlias = _typing.Literal["transport", b"transport"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_concurrency) -> _WhichOneofReturnType__max_concurrency | None: ...

@@ -22,7 +22,9 @@ _PARKED_AFTER_SESSION = 7 * 86400.0
 
 def limits_on(catalog: Catalog, caller: Caller, decision: Decision) -> list[Limit]:
     scope, spec = decision.scope, decision.card.spec
-    limits = _session_limits(caller, caller.session, decision.card) if caller.session else []
+    session = caller.session
+    # A delegate draws on what the session lent to the first caller.
+    limits = _session_limits(caller.lineage[0], session, decision.card) if session else []
     allowances = catalog.allowances(scope)
     if not (spec.cost and (spec.rate_limit or allowances)):
         return limits

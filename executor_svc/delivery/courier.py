@@ -26,6 +26,7 @@ from reach_core.catalog.model import Scope, Target
 _SHORTEST_ATTEMPT = 0.005
 # The provider's own no. It is not retried, does not fall back and is no mark against health.
 REFUSALS = (Reason.REJECTED, Reason.CONFLICT)
+_DELEGATION_LIMITS = (Reason.OVERLOADED, Reason.DELEGATION_REFUSED)
 _LOGIN_FAULTS = (Reason.CREDENTIAL_FAILED, Reason.END_USER_REQUIRED)
 
 
@@ -172,7 +173,7 @@ def _denies_end_user(scope: Scope, target: Target, answer: Answer) -> bool:
 
 def _mark(scope: Scope, target: Target, answer: Answer, timeout: float, elapsed: float) -> Mark:
     # A refusal and stale data both show a provider that is up; the prober judges the data.
-    if answer.reason in ("", Reason.STALE_DATA, *REFUSALS):
+    if answer.reason in ("", Reason.STALE_DATA, Reason.OUT_OF_SCOPE, *REFUSALS):
         slow = elapsed > target.endpoint.slow_after and not answer.is_stream
         return Mark.SLOW if slow else Mark.GOOD
     # Else one impatient caller could open the breaker for all.
@@ -183,6 +184,9 @@ def _mark(scope: Scope, target: Target, answer: Answer, timeout: float, elapsed:
     if answer.reason in _LOGIN_FAULTS and (
         answer.delivery is Delivery.NOT_SENT or needs_end_user(scope, target)
     ):
+        return Mark.NONE
+    # Nor one whose delegations are too many or too large.
+    if answer.reason in _DELEGATION_LIMITS and target.endpoint.plan.delegate is not None:
         return Mark.NONE
     return Mark.NONE if answer.reason == Reason.EGRESS_DENIED else Mark.FAILED
 

@@ -26,9 +26,12 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
     issuer: str = ""
     env: str = ""
     end_user: str = ""
+    # A session's token, or a delegation's.
     session_token: str = ""
     # The workspace that a platform admin acts in, if not its own.
     visiting: str = ""
+    # Who delegated to it, so that none of them approves what it asks for.
+    chain: tuple[str, ...] = ()
 
 
 class Lent(NamedTuple):
@@ -60,6 +63,8 @@ class Caller:
     lent: tuple[Lent, ...] = ()
     # The agents that delegated to it, first to last.
     chain: tuple[str, ...] = ()
+    # The last of them. It may call only what that one may.
+    delegator: "Caller | None" = None
     # The address that it connects from. Set for streams only.
     peer: str = ""
 
@@ -87,6 +92,11 @@ class Caller:
             principal,
             origin,
         )
+
+    @property
+    def lineage(self) -> tuple["Caller", ...]:
+        """Every caller of its chain, and then itself."""
+        return (*self.delegator.lineage, self) if self.delegator else (self,)
 
     @property
     def oversees(self) -> bool:
@@ -124,6 +134,8 @@ class Caller:
 
     def may_call(self, card: "Card") -> bool:
         if card.audience is not None and self.principal not in card.audience:
+            return False
+        if self.delegator and not self.delegator.may_call(card):
             return False
         return self.is_granted(card) or self.lent_for(card) is not None
 

@@ -12,6 +12,7 @@ from typing import Any
 from agent_reach.errors import ReachError, Reason, Violation, did_you_mean, pointer, shorten
 from agent_reach.resources import Effect
 from reach_core.access.caller import Caller
+from reach_core.access.delegation import check_delegation
 from reach_core.access.policies import Judgement, judge
 from reach_core.catalog.card import Card
 from reach_core.catalog.flow import MAX_NESTING
@@ -233,7 +234,7 @@ def _permitted(catalog: Catalog, caller: Caller, entry: Entry) -> Card:
             f"{caller.principal!r} is not granted {entry.name}. "
             f"{_missing_grant(caller, entry.card)}",
         )
-    if caller.spec.require_session and not caller.session:
+    if caller.spec.require_session and not (caller.session or caller.chain):
         raise ReachError(
             Reason.PERMISSION_DENIED, f"{caller.principal!r} may call only within a session."
         )
@@ -251,6 +252,8 @@ def _permitted(catalog: Catalog, caller: Caller, entry: Entry) -> Card:
             Reason.END_USER_REQUIRED,
             f"{card.name} needs a verified end user. Call it within a session that names one.",
         )
+    for each in entry.cards:
+        check_delegation(caller, each)
     return card
 
 
@@ -286,6 +289,11 @@ def _steps(
 
 
 def _missing_grant(caller: Caller, card: Card | None) -> str:
+    if caller.chain:
+        return (
+            f"It acts for {', '.join(caller.chain)}: each of them and the delegate need the "
+            "grant, and a delegated read may only read."
+        )
     if card is None or not any(card.name in names for names in caller.grants.values()):
         return "An admin can add it to the principal's `allow`."
     if card.name not in caller.grants[card.spec.effect]:

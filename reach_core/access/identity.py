@@ -5,9 +5,13 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
+from msgspec import structs
+
 from agent_reach.errors import ReachError, Reason, shorten
-from agent_reach.resources import Role
+from agent_reach.resources import Effect, Role
 from reach_core.access.caller import Caller, Lent, Origin
+from reach_core.access.delegation import PREFIX, read_delegation
+from reach_core.access.rpcs import AGENTS
 from reach_core.access.sessions import Session, TemporaryGrant, unseal
 from reach_core.catalog.model import Catalog
 from reach_core.catalog.records import DEFAULT_WORKSPACE
@@ -17,8 +21,11 @@ from reach_core.patterns import Patterns
 def caller_of(catalog: Catalog, origin: Origin, now: float, *, parked: bool = False) -> Caller:
     """Raises UNAUTHENTICATED or PERMISSION_DENIED.
 
-    A `parked` call outlives the expiry of its session, but not that of the session's grants.
+    A `parked` call outlives the expiry of its session or delegation, but not that of the session's
+    grants.
     """
+    if origin.session_token.startswith(PREFIX):
+        return _delegate_of(catalog, origin, now, parked)
     principal = catalog.principals.get((origin.workspace, origin.principal))
     revoked = not _stands(catalog, origin.key_id, now)
     untrusted = origin.issuer and (origin.workspace, origin.issuer) not in catalog.issuers
@@ -49,6 +56,49 @@ def caller_of(catalog: Catalog, origin: Origin, now: float, *, parked: bool = Fa
         raise ReachError(Reason.UNAUTHENTICATED, "The session has expired. Ask for a new one.")
     live = tuple(position for position, grant in enumerate(session.grants) if now < grant.expires)
     return _compose(principal, origin, catalog.session_key, live)
+
+
+def _delegate_of(catalog: Catalog, origin: Origin, now: float, parked: bool) -> Caller:
+    handed = read_delegation(origin.session_token, catalog.session_key)
+    own = caller_of(catalog, structs.replace(origin, session_token="", chain=()), now)
+    if (own.workspace, own.principal) != (handed.workspace, handed.delegate):
+        raise ReachError(
+            Reason.UNAUTHENTICATED,
+            "The delegation was handed to another agent. See the card's `a2a.principal`.",
+        )
+    if now >= handed.expires and not parked:
+        raise ReachError(Reason.UNAUTHENTICATED, "The delegation has ended: nobody waits for it.")
+    # The call that delegated may itself have been parked until after its session.
+    caller, *later = (caller_of(catalog, each, now, parked=True) for each in handed.callers)
+    for each in later:
+        caller = _acting_for(caller, each, each.origin, handed.env, False)
+    return _acting_for(caller, own, origin, handed.env, handed.reads_only)
+
+
+@lru_cache(maxsize=4096)
+def _acting_for(
+    delegator: Caller, own: Caller, origin: Origin, env: str, reads_only: bool
+) -> Caller:
+    for each in (delegator, own):
+        if not each.reaches(env) or each.roles.isdisjoint(AGENTS):
+            raise ReachError(
+                Reason.PERMISSION_DENIED,
+                f"The delegation is for {env!r}, where {each.principal!r} may not make calls.",
+            )
+    chain = (*delegator.chain, delegator.principal)
+    withheld = {each: Patterns(()) for each in Effect if reads_only and each is not Effect.READ}
+    return replace(
+        own,
+        origin=structs.replace(origin, chain=chain),
+        roles=frozenset({Role.AGENT}),
+        grants=own.grants | withheld,
+        env=env,
+        end_user=delegator.end_user,
+        subject_token=delegator.subject_token,
+        session=delegator.session,
+        chain=chain,
+        delegator=delegator,
+    )
 
 
 def trust_fault(application: Caller, agent: str, grants: Sequence[TemporaryGrant]) -> str:

@@ -1,7 +1,7 @@
 """Policies, compiled, and what they say of a call. Deny beats approve, which beats allow."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -69,6 +69,8 @@ class Judgement:
     # These count recent calls. Only the ledger can do that without a race, so it runs them.
     counting: Sequence[Rule]
     variables: Mapping[str, Any]
+    # The same call, judged as if the agent that delegated had made it.
+    delegator: "Judgement | None" = None
 
     @property
     def is_plain(self) -> bool:
@@ -77,6 +79,14 @@ class Judgement:
 
     def approval(self, count: Callable[[Rule], int]) -> Approval | None:
         """The approval that the call needs, if any. Raises POLICY_DENIED."""
+        own = self._own_approval(count)
+        if self.delegator is None:
+            return own
+        earlier = replace(self.delegator, destructive=self.destructive, counting=self.counting)
+        asked = filter(None, (own, earlier.approval(count)))
+        return min(asked, key=lambda each: each.expires, default=None)
+
+    def _own_approval(self, count: Callable[[Rule], int]) -> Approval | None:
         matched = [*self.matched] + [
             rule
             for rule in self.counting
@@ -121,4 +131,5 @@ def judge(
         [rule for rule in rules if not rule.spec.recent and rule.matches(variables)],
         [rule for rule in rules if rule.spec.recent],
         variables,
+        judge(rules, caller.delegator, card, arguments, now) if caller.delegator else None,
     )

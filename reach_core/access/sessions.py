@@ -3,7 +3,7 @@ hold the end user's own token.
 """
 
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -13,6 +13,8 @@ from agent_reach.errors import ReachError, Reason
 # A token travels in gRPC metadata, which holds 8 KB.
 MAX_TOKEN_CHARACTERS = 6000
 _PREFIX = "reach-session-1."
+
+T = TypeVar("T")
 
 
 class TemporaryGrant(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -48,16 +50,24 @@ def new_session_key() -> str:
 
 
 def seal(session: Session, key: str) -> str:
-    from cryptography.fernet import Fernet
-
-    return _PREFIX + Fernet(key).encrypt(jsontext.encode(session)).decode()
+    return _PREFIX + encrypt(session, key)
 
 
 @lru_cache(maxsize=4096)
 def unseal(token: str, key: str) -> Session:
+    return decrypt(token.removeprefix(_PREFIX), key, Session)
+
+
+def encrypt(content: msgspec.Struct, key: str) -> str:
+    from cryptography.fernet import Fernet
+
+    return Fernet(key).encrypt(jsontext.encode(content)).decode()
+
+
+def decrypt(text: str, key: str, kind: type[T]) -> T:
     from cryptography.fernet import Fernet, InvalidToken
 
     try:
-        return msgspec.json.decode(Fernet(key).decrypt(token.removeprefix(_PREFIX)), type=Session)
+        return msgspec.json.decode(Fernet(key).decrypt(text), type=kind)
     except (InvalidToken, ValueError, msgspec.MsgspecError):
         raise ReachError(Reason.UNAUTHENTICATED, "The session token is not one of ours.") from None

@@ -51,16 +51,17 @@ class Endpoint:
         self.spec: Entrypoint = card.entrypoints[position]
         self.id = card.entrypoint_ids[position]
         self.position = position
+        self.transport = self.spec.transport
+        self.plan = PLANS[self.transport](card, self.spec)
+        self.origins, self.violations = self.plan.origins, self.plan.violations
+
         is_read = card.effect is Effect.READ
-        self.timeout = self.spec.timeout or (READ_TIMEOUT if is_read else WRITE_TIMEOUT)
+        self.stated_timeout = self.spec.timeout or self.plan.timeout
+        self.timeout = self.stated_timeout or (READ_TIMEOUT if is_read else WRITE_TIMEOUT)
         self.slow_after = card.latency_sla or self.timeout * 0.8
         self.repeatable = self.spec.idempotency is not Idempotency.NONE
         checks = [part and part.document() for part in (self.spec, card.probe, card.freshness)]
         self.fingerprint = digest(jsontext.canonical(checks))
-
-        self.transport = self.spec.transport
-        self.plan = PLANS[self.transport](card, self.spec)
-        self.origins, self.violations = self.plan.origins, self.plan.violations
 
 
 class Card:
@@ -149,7 +150,7 @@ class Card:
             raise invalid(faults)
 
         # A timeout that the card states is not cut short by a deadline that it does not state.
-        stated = sum(entrypoint.timeout or 0 for entrypoint in spec.entrypoints)
+        stated = sum(endpoint.stated_timeout for endpoint in self.endpoints)
         usual = READ_DEADLINE if self.is_read else WRITE_DEADLINE
         usual *= max(self.flow.to_go.values()) if self.flow else 1
         self.deadline = spec.deadline or min(max(usual, stated + 1), LONGEST_DEADLINE)

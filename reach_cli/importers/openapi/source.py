@@ -93,7 +93,7 @@ class Source:
         if self.is_remote:
             if not url.lower().startswith("http") or origin_of(url) != origin_of(self.url):
                 raise ValueError(f"$ref {_shown(url)} leaves the document's origin")
-            text = _fetch(url)
+            text = fetch(url)
         elif url.startswith("file:///"):
             text = read_text(Path(_shown(url)))
         else:
@@ -137,7 +137,7 @@ def _parse(text: str, name: str) -> Any:
         raise ValueError(f"{name} is not valid JSON: {error}") from None
 
 
-def _fetch(url: str) -> str:
+def fetch(url: str) -> str:
     data, deadline = bytearray(), time.monotonic() + _FETCH_SECONDS
     # Uncompressed, because httpx inflates without a bound.
     headers = {"accept-encoding": "identity"}

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from agent_reach.resources import Capability, Entrypoint
+from reach_core.catalog.transports.a2a import A2aPlan
 from reach_core.catalog.transports.grpc import GrpcPlan
 from reach_core.catalog.transports.http import HttpPlan
 from reach_core.catalog.transports.mcp import McpPlan
@@ -20,4 +21,5 @@ PLANS: dict[str, Callable[[Capability, Entrypoint], Plan]] = {
     "nats": NatsPlan,
     "sheet": SheetPlan,
     "prompt": PromptPlan,
+    "a2a": A2aPlan,
 }

@@ -19,6 +19,10 @@ class Plan:
     variables: frozenset[str] = frozenset()
     # Why only the platform's admin may apply it, such as "runs a command".
     privilege: str = ""
+    # For one attempt, if this kind has a default of its own.
+    timeout: float = 0.0
+    # Set if it is another agent: the principal that it calls Reach as, or empty.
+    delegate: str | None = None
 
     def violations(self, arguments: dict[str, Any]) -> list[Violation]:
         """What keeps arguments that pass the card's schema from being sent here."""
