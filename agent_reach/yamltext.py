@@ -27,6 +27,8 @@ _INTEGER = re.compile(r"[-+]?(0|[1-9]\d{0,99})", re.ASCII).fullmatch
 _FLOAT = re.compile(
     r"[-+]?((0|[1-9]\d{0,99})(\.\d*)?|\.\d+)([eE](-\d{1,3}|\+?\d{1,2}))?", re.ASCII
 ).fullmatch
+# In the indentation, or right after the key.
+_HAS_NO_BREAK_SPACE = re.compile(r"[ -]*([^\s:]+:)?\u00a0").match
 
 
 class BadText(ValueError):
@@ -44,14 +46,28 @@ def parse_yaml(text: str) -> Iterator[tuple[Any, dict[str, int]]]:
             if isinstance(event, events.DocumentStartEvent):
                 first: Any = next(stream)
                 reader.lines = {"": first.start_mark.line + 1}
-                yield reader.value(first, "", 0), reader.lines
+                value = reader.value(first, "", 0)
+                next(stream)  # the document's end, where a fault in its first line may show
+                yield value, reader.lines
     except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        problem = getattr(error, "problem", None) or str(error).splitlines()[0]
-        line = mark.line + 1 if mark else 1
-        if "\t" in text.split("\n", line)[:line][-1]:
-            problem += "; indent with spaces, not tabs"
-        raise BadText(line, f"not valid YAML: {problem}") from None
+        raise _explained(error, text) from None
+
+
+def _explained(error: yaml.YAMLError, text: str) -> BadText:
+    mark = getattr(error, "problem_mark", None)
+    problem = getattr(error, "problem", None) or str(error).splitlines()[0]
+    line = mark.line + 1 if mark else 1
+    lines = text.split("\n", line)[:line]
+    if lines[-1].lstrip().startswith("```"):
+        return BadText(line, "not valid YAML: remove the Markdown fence (```) round it")
+    # The parser takes such a key for text, and stumbles only on the next line that has any.
+    written = [(number, each) for number, each in enumerate(lines, 1) if each.strip()]
+    for number, each in written[-2:]:
+        if _HAS_NO_BREAK_SPACE(each):
+            return BadText(number, "not valid YAML: replace its no-break space with a plain one")
+    if "\t" in lines[-1]:
+        problem += "; indent with spaces, not tabs"
+    return BadText(line, f"not valid YAML: {problem}")
 
 
 def dump_yaml(*documents: Any) -> str:

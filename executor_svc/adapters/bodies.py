@@ -40,6 +40,16 @@ def decode_body(body: bytes, content_type: str) -> Any:
     return decode_xml(text) if is_data else text
 
 
+def json_or_text(text: str) -> Any:
+    """Text of no stated type. `1.10` and `12e3` may be codes, which a number would not spell."""
+    try:
+        value = jsontext.decode(text)
+    except ValueError:
+        return text
+    is_exact = isinstance(value, dict | list | str) or jsontext.encode(value) == text.encode()
+    return value if is_exact else text
+
+
 def _json(text: str | bytes) -> Any:
     try:
         return jsontext.decode(text)

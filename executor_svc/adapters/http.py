@@ -28,7 +28,7 @@ class _ConnectionLost(Exception):
     pass
 
 
-async def _never_resend(request: ClientRequest, send: ClientHandlerType) -> ClientResponse:
+async def never_resend(request: ClientRequest, send: ClientHandlerType) -> ClientResponse:
     """aiohttp silently resends GET, PUT and DELETE when it sees one of these two errors."""
     try:
         return await send(request)
@@ -38,12 +38,12 @@ async def _never_resend(request: ClientRequest, send: ClientHandlerType) -> Clie
         raise _ConnectionLost from None
 
 
-_FAULTS = (_ConnectionLost, aiohttp.ClientError, HttpProcessingError, OSError)
+FAULTS = (_ConnectionLost, aiohttp.ClientError, HttpProcessingError, OSError)
 
 
 class HttpAdapter:
     def __init__(self, guard: Guard) -> None:
-        self._pools = Pools(guard, (_never_resend,))
+        self._pools = Pools(guard, (never_resend,))
 
     async def close(self) -> None:
         await self._pools.close()
@@ -104,10 +104,10 @@ class HttpAdapter:
                 headers=request.headers,
                 data=request.body,
                 allow_redirects=False,
-                timeout=_timeouts(outbound.timeout),
+                timeout=timeouts(outbound.timeout),
                 ssl=outbound.auth.tls or True,
             )
-        except _FAULTS as error:
+        except FAULTS as error:
             return fault_in_words(error, outbound.timeout)
         answer = classify(response.status, response.headers.get("retry-after"))
         if etag := response.headers.get("etag"):
@@ -116,15 +116,15 @@ class HttpAdapter:
             answer.reason = Reason.CONFLICT
             answer.message += ", so the resource is no longer at the expected version"
         try:
-            content_type = response.headers.get("content-type", "")
-            if read_body and not answer.reason and content_type.startswith(STREAMS):
-                await relay(read_items(response.content.iter_any(), content_type), outbound, answer)
+            content_type, media = response.headers.get("content-type", ""), response.content_type
+            if read_body and not answer.reason and media.startswith(STREAMS):
+                await relay(read_items(response.content.iter_any(), media), outbound, answer)
             elif read_body:
-                answer.data = decode_body(await _read(response), content_type)
+                answer.data = decode_body(await read_whole(response), content_type)
                 answer.link = ",".join(response.headers.getall("link", ()))
         except ValueError as error:
             answer.unreadable = str(error)
-        except _FAULTS:
+        except FAULTS:
             answer.unreadable = "it broke off, or did not end in time"
             answer.retryable = answer.retryable or not answer.reason
         finally:
@@ -133,12 +133,12 @@ class HttpAdapter:
 
 
 @lru_cache(maxsize=256)
-def _timeouts(seconds: float) -> aiohttp.ClientTimeout:
+def timeouts(seconds: float) -> aiohttp.ClientTimeout:
     # Connecting gives up first, which is how a timeout before sending is told from one after it.
     return aiohttp.ClientTimeout(total=seconds, connect=seconds * 0.8, ceil_threshold=math.inf)
 
 
-async def _read(response: ClientResponse) -> bytes:
+async def read_whole(response: ClientResponse) -> bytes:
     chunks, size = [], 0
     while not response.content.at_eof():
         chunks.append(await response.content.readany())

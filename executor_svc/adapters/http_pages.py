@@ -17,17 +17,19 @@ from reach_core.expressions import EvaluationError
 
 Exchange = Callable[[HttpRequest, Outbound], Awaitable[Answer]]
 
+_CUT = "cut: the data may be incomplete"
 _LINK = re.compile(r"<([^<>]*)>([^<]*)")
 _IS_NEXT = re.compile(r"""\brel\s*=\s*(?:"[^"]*\bnext\b|next\b)""", re.IGNORECASE)
 
 
 async def read_pages(exchange: Exchange, outbound: Outbound, pages: Pages) -> Answer:
-    """The first page's answer, with every page's items in its list."""
+    """The last page's answer, whose cursor says what is left, with every page's items."""
     deadline, request = monotonic() + outbound.timeout, build_request(outbound)
-    first: Answer | None = None
     gathered: list[Any] = []
+    previous: list[Any] = []
+    warnings: tuple[str, ...] = ()
     seen, size = set(), 0
-    for _ in range(pages.max_pages):
+    while True:
         seen.add((request.url, request.body))
         page = await exchange(
             request, replace(outbound, timeout=max(deadline - monotonic(), 0.001), sink=None)
@@ -35,32 +37,33 @@ async def read_pages(exchange: Exchange, outbound: Outbound, pages: Pages) -> An
         if page.reason or page.unreadable:
             return page
         if (items := _items(page.data, pages.items)) is None:
-            if first is None and outbound.target.card.refused:
+            if len(seen) == 1 and outbound.target.card.refused:
                 return page  # it may be a refusal with a good status
             page.unreadable = f"it has no list at `{pages.items}`"
             return page
-        if first is None:
-            first, gathered = page, items
-        else:
-            gathered += items
+        warnings += page.warnings
+        if pages.by == "offset" and (not items or items == previous):
+            if items:
+                warnings += (f"{_CUT}: a page came twice, so `{pages.parameter}` may be ignored.",)
+            break
+        previous = items
+        gathered += items
         try:
-            following = _following(request, outbound, pages, page, len(gathered)) if items else None
+            following = _following(request, outbound, pages, page, len(gathered))
         except (ValueError, EvaluationError) as error:
-            page.reason, page.message = (
-                Reason.UPSTREAM_ERROR,
-                f"Its next page cannot be read: {error}",
-            )
-            page.data = None
-            return page
-        if following is None:
-            return first
+            message = f"Its next page cannot be read: {error}"
+            return replace(page, reason=Reason.UPSTREAM_ERROR, message=message, data=None)
+        is_repeat = following is not None and (following.url, following.body) in seen
+        # Providers that filter a page after fetching it send empty ones before the end.
+        if following is None or (is_repeat and not items):
+            break
         size += len(jsontext.encode(items))
-        if size > MAX_ANSWER_BYTES or (following.url, following.body) in seen:
+        if is_repeat or size > MAX_ANSWER_BYTES or len(seen) == pages.max_pages:
+            warnings += (f"{_CUT}: it stops after {len(seen)} pages.",)
             break
         request = following
-    assert first is not None
-    first.warnings += (f"cut: the data may be incomplete: it stops after {len(seen)} pages.",)
-    return first
+    items[:] = gathered
+    return replace(page, warnings=tuple(dict.fromkeys(warnings)))
 
 
 def _items(data: Any, path: str) -> list[Any] | None:

@@ -8,13 +8,12 @@ from executor_svc.adapters.sql_attempt import SqlAttempt
 from executor_svc.adapters.sql_postgresql import Postgresql
 from executor_svc.adapters.sql_sqlite import Sqlite
 from executor_svc.egress.guard import Guard
-from reach_core.catalog.mirror import Mirror
 
 
 class SqlAdapter:
-    def __init__(self, guard: Guard, mirror: Mirror) -> None:
+    def __init__(self, guard: Guard) -> None:
         self._sqlite = Sqlite()
-        self._postgresql = Postgresql(guard, mirror)
+        self._postgresql = Postgresql(guard)
 
     async def send(self, outbound: Outbound) -> Answer:
         return await self._attempt(outbound, ping=False)
@@ -43,5 +42,5 @@ class SqlAdapter:
             return attempt.broken(error.strerror or str(error))
 
 
-def make_adapter(guard: Guard, mirror: Mirror) -> Adapter:
-    return SqlAdapter(guard, mirror)
+def make_adapter(guard: Guard, *_: object) -> Adapter:
+    return SqlAdapter(guard)

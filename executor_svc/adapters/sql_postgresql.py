@@ -6,14 +6,13 @@ from functools import partial
 from ipaddress import ip_address
 
 from agent_reach.errors import Reason
-from agent_reach.resources.credential import Tls
 from agent_reach.results import Delivery
-from executor_svc.adapters.base import Answer, Outbound
+from agent_reach.tls import Tls
+from executor_svc.adapters.base import Answer
 from executor_svc.adapters.connections import Connections, Failed, basic_login, login_refused
 from executor_svc.adapters.sql_attempt import SqlAttempt, refusal
 from executor_svc.adapters.sql_libpq import ServerError, Session
 from executor_svc.egress.guard import Guard
-from reach_core.catalog.mirror import Mirror
 from reach_core.catalog.transports.servers import Server
 from reach_core.catalog.urls import as_text
 
@@ -40,9 +39,8 @@ _NOT_A_QUERY = {"42601", "0A000", "25006"}
 
 
 class Postgresql:
-    def __init__(self, guard: Guard, mirror: Mirror) -> None:
+    def __init__(self, guard: Guard) -> None:
         self._connections: Connections[Session] = Connections(guard, _CONNECTIONS)
-        self._mirror = mirror
 
     def close(self) -> None:
         self._connections.close()
@@ -70,7 +68,7 @@ class Postgresql:
         if (login := basic_login(attempt.outbound.auth)) is None:
             message = "PostgreSQL needs a Credential with `basic`"
             raise Failed(Answer(Delivery.NOT_SENT, Reason.CREDENTIAL_FAILED, message))
-        tls = self._tls_files(attempt.outbound)
+        tls = attempt.outbound.auth.tls_files
         plain = attempt.plan.spec.plaintext or (tls is None and ip_address(address).is_loopback)
         options = {
             "host": server.host,
@@ -95,23 +93,14 @@ class Postgresql:
                 raise ConnectionError(f"{error}; {advice}") from None
             raise
 
-    def _tls_files(self, outbound: Outbound) -> Tls | None:
-        """libpq takes files, where `Auth` holds a context that was made of them."""
-        if outbound.auth.tls is None:
-            return None
-        target = outbound.target
-        scope = self._mirror.catalog.scope(target.workspace, target.card.spec.env)
-        binding = scope.credentials.get(target.endpoint.spec.credential or "")
-        return (binding and binding.spec.tls) or Tls()
-
 
 def _verified(tls: Tls) -> dict[str, str]:
     return {
         "sslmode": "verify-full",
-        "sslrootcert": tls.ca or ssl.get_default_verify_paths().cafile or "system",
-        "sslcertmode": "allow" if tls.certificate else "disable",
-        "sslcert": tls.certificate or "",
-        "sslkey": tls.key or tls.certificate or "",
+        "sslrootcert": str(tls.ca or ssl.get_default_verify_paths().cafile or "system"),
+        "sslcertmode": "allow" if tls.cert else "disable",
+        "sslcert": str(tls.cert or ""),
+        "sslkey": str(tls.key or tls.cert or ""),
     }
 
 

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import AsyncIterable, AsyncIterator
-from contextlib import suppress
 from typing import Any
 
 from agent_reach import jsontext
 from executor_svc.adapters.base import MAX_ANSWER_BYTES, Answer, Outbound
+from executor_svc.adapters.bodies import json_or_text
 
 MAX_ITEM_BYTES = 1024 * 1024
 EVENTS = "text/event-stream"
@@ -49,8 +49,7 @@ async def read_items(chunks: AsyncIterable[bytes], content_type: str) -> AsyncIt
         else:
             item: Any = "\n".join(data)
             if data and item != "[DONE]":  # how many model APIs end a stream
-                with suppress(ValueError):
-                    item = jsontext.decode(item)
+                item = json_or_text(item)
                 yield item if event in ("", "message") else {"event": event, "data": item}
             data, event, size = [], "", 0
 

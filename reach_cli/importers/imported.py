@@ -14,6 +14,10 @@ _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 _LONGEST_NAME = 100
 
 
+def _word(text: str) -> str:
+    return re.sub(r"[^a-z0-9.]+", "_", _WORD_BREAK.sub("_", text).lower()).strip("_.")
+
+
 @dataclass
 class Imported:
     cards: list[dict[str, Any]] = field(default_factory=list)
@@ -25,8 +29,9 @@ class Imported:
 
     def name(self, *parts: str) -> str:
         """A valid card name that this import has not used, such as `shop.get_pet`."""
-        words = (re.sub(r"[^a-z0-9.]+", "_", _WORD_BREAK.sub("_", part).lower()) for part in parts)
-        name = ".".join(filter(None, (word.strip("_.") for word in words)))
+        *words, last = map(_word, parts or [""])
+        # The dot stays even before a name in another script, so that `shop.*` grants the card.
+        name = ".".join(filter(None, [*words, last or "op"]))
         original = ".".join(parts)
         while (
             not name or len(name) > _LONGEST_NAME or name in self._names or not original.isascii()

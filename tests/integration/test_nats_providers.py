@@ -10,7 +10,7 @@ from contextlib import suppress
 import nats
 import pytest
 
-from agent_reach import ReachError
+from agent_reach import AsyncClient, ReachError
 from tests.support.cards import card, credential
 from tests.support.certificates import Authority
 from tests.support.relay import relay_to
@@ -200,3 +200,16 @@ async def test_a_card_that_cannot_work_is_refused(admin):
     ):
         with pytest.raises(ReachError, match=cause):
             await admin.apply([document])
+
+
+async def test_a_ping_needs_the_server_and_publishes_nothing(make_stack, command, broker, peer):
+    stack, received = await make_stack(), await listen(peer, ">")
+    async with AsyncClient(stack.grpc, stack.admin_key) as admin:
+        await admin.apply([nats_card(broker.url, "publish")])
+    assert (await command("probe", "send"))["passed"]
+    await peer.publish("last")
+    await eventually(lambda: received)
+    assert [message.subject for message in received] == ["last"]
+    broker.stop()
+    (check,) = (await command("probe", "send"))["checks"]
+    assert (check["outcome"], check["cause"]) == ("FAILED", "UNAVAILABLE")

@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from openpyxl import Workbook
 
-from agent_reach import ReachError
+from agent_reach import AsyncClient, ReachError
 from agent_reach.resources.transports.sheet import Sheet
 from executor_svc.adapters.sheet_csv import read_csv
 from executor_svc.adapters.sheet_table import BadSheet
@@ -202,3 +202,19 @@ def test_a_zip_bomb_is_refused_unread():
             part.write(bytes(1 << 20))
     with pytest.raises(BadSheet, match="unpacks to more than 128 MiB"):
         read_xlsx(packed.getvalue(), XLSX)
+
+
+async def test_a_ping_needs_the_file_or_a_good_copy(make_stack, command, tmp_path):
+    async def passes():
+        return (await command("probe", "price"))["passed"]
+
+    stack, path = await make_stack(), tmp_path / "prices.csv"
+    async with AsyncClient(stack.grpc, stack.admin_key) as admin:
+        save(path, PRICES)
+        await admin.apply([sheet_card(path)])
+        assert await passes()
+        assert (await admin.call("price", {"sku": "7"})).ok
+        path.unlink()
+        assert await passes()
+        await admin.apply([sheet_card(tmp_path / "never.csv")])
+        assert not await passes()

@@ -11,12 +11,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent_reach import ReachError
+from agent_reach import AsyncClient, ReachError
 from reach_core.catalog.transports.sql import number_parameters
 from tests.support.cards import card, credential, schema
 from tests.support.certificates import Authority
 from tests.support.databases import Postgres
 from tests.support.relay import relay_to
+from tests.support.stacks import free_port
 
 ADD = "INSERT INTO stock VALUES (:sku, :units)"
 COUNT = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 900000000) "
@@ -273,3 +274,16 @@ def test_quoted_text_holds_no_parameter(text):
     literal = "'" + text.replace("'", "''") + "'"
     numbered = number_parameters(f"SELECT :a::int, {literal}, $q$:c$q$, :b, :a")
     assert numbered == (f"SELECT $1::int, {literal}, $q$:c$q$, $2, $1", ["a", "b"])
+
+
+async def test_a_ping_opens_the_database_and_runs_no_statement(make_stack, command, place):
+    stack = await make_stack()
+    async with AsyncClient(stack.grpc, stack.admin_key) as admin:
+        shop = Shop(admin, **place).stocked()
+        await shop.call("UPDATE stock SET units = units + 1", "write")
+        assert (await command("probe", shop.name))["passed"]
+        assert shop.stock() == [("a", 2), ("b", 3)]
+        shop.path = shop.path and shop.path.with_name("missing.db")
+        await shop.call("SELECT 1", port=free_port())
+        (check,) = (await command("probe", shop.name))["checks"]
+        assert (check["outcome"], check["cause"]) == ("FAILED", "UNAVAILABLE")

@@ -9,12 +9,13 @@ import pytest
 from aiohttp import web
 
 from agent_reach import ReachError
+from executor_svc.adapters.mcp.answers import answer_of
 from executor_svc.adapters.streams import EVENTS, read_items
 from tests.support.cards import card, credential, schema
 from tests.support.provider import reply
 from tests.support.waiting import eventually
 
-HOSTILE = '"}} </a><b x="1">&amp; {{other}} ]]>'
+HOSTILE = '"}} </a><b x="1">&amp; {{other}} ]]>\r\n\t.'
 SOAP = '<s:Envelope xmlns:s="http://schemas.xmlsoap.org/soap/envelope/"><s:Body>{}</s:Body></s:Envelope>'
 
 
@@ -146,6 +147,43 @@ async def test_pages_never_leave_the_origin_or_go_round(admin, provider, replica
     await admin.apply([card("rows", provider.url, entrypoint={"http": {"pages": {"by": "link"}}})])
     assert "another origin" in (await admin.call("rows")).error.message
     assert ((await admin.call("rows")).data, replica.received) == ([1], [])
+
+
+async def test_an_empty_page_that_names_a_next_one_is_not_the_end(admin, provider):
+    provider.script(
+        {"rows": [1], "next": "b"}, {"rows": [], "next": "c"}, {"rows": [3], "next": None}
+    )
+    pages = {"by": "cursor", "items": "rows", "cursor": "next", "parameter": "after"}
+    await admin.apply([card("rows", provider.url, entrypoint={"http": {"pages": pages}})])
+    result = await admin.call("rows")
+    assert (result.data["rows"], result.warnings) == ([1, 3], [])
+
+
+async def test_the_cursor_of_a_paged_answer_continues_after_its_items(admin, provider):
+    provider.script({"rows": [1], "next": "b"}, {"rows": [2], "next": "c"})
+    pages = {"by": "cursor", "items": "rows", "cursor": "next", "parameter": "at", "max_pages": 2}
+    await admin.apply([card("rows", provider.url, entrypoint={"http": {"pages": pages}})])
+    assert (await admin.call("rows")).data == {"rows": [1, 2], "next": "c"}
+
+
+async def test_a_provider_that_ignores_the_offset_gives_no_item_twice(admin, provider):
+    provider.default = reply(data=[1, 2])
+    pages = {"by": "offset", "parameter": "skip"}
+    await admin.apply([card("rows", provider.url, entrypoint={"http": {"pages": pages}})])
+    result = await admin.call("rows")
+    assert (result.data, len(provider.received)) == ([1, 2], 2)
+    assert result.warnings[0].startswith("cut:")
+
+
+async def test_text_that_only_looks_like_a_number_stays_text(admin, provider):
+    texts = ["1.10", "12e3", " 5", "5", "true", ' {"a": 1}']
+    meant = ["1.10", "12e3", " 5", 5, True, {"a": 1}]
+    blocks = [{"type": "text", "text": text} for text in texts]
+    assert answer_of({"content": blocks}).data == meant
+    events = "".join(f"data: {text}\n\n" for text in texts).encode()
+    provider.default = reply(body=events, content_type="Text/Event-Stream")
+    await admin.apply([card("feed", provider.url)])
+    assert (await admin.call("feed")).data == meant
 
 
 def streamed(*lines, gate=lambda: True):

@@ -139,3 +139,9 @@ def test_a_path_argument_never_leaves_its_segment(style, explode, value):
 def test_a_request_that_cannot_be_written_is_refused(fields, fault):
     with pytest.raises(ValueError, match=fault):
         Http(url="http://127.0.0.1", **fields)
+
+
+def test_a_name_without_latin_letters_stays_under_the_prefix(run):
+    paths = {"/a": {"get": {"operationId": "查询"}, "put": {"operationId": "修改"}}}
+    names = {card["name"] for card in run(paths).cards}
+    assert [name.partition(".")[0] for name in names] == ["shop", "shop"]

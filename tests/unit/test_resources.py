@@ -99,6 +99,22 @@ def test_a_broken_file_is_named_by_line_and_cause(tmp_path, text, message):
         load_cards(tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("text", "line", "cure"),
+    [
+        ("a:\u00a0 1\nb: 2\n", 1, "no-break space"),
+        ("a: 1\nb:\u00a02\n\nc: 3\n", 2, "no-break space"),
+        ("a: 1\nb:\u00a02\n", 2, "no-break space"),
+        ("```yaml\na: 1\n```\n", 1, "Markdown fence"),
+        ("a: 1\n```\n", 2, "Markdown fence"),
+    ],
+)
+def test_yaml_pasted_from_a_page_is_refused_with_the_cure(text, line, cure):
+    with pytest.raises(BadText, match=cure) as refused:
+        next(parse_yaml(text))
+    assert refused.value.line == line
+
+
 def test_files_as_people_save_them_read_the_same(tmp_path):
     (tmp_path / "clean.yaml").write_text(GOOD)
     [clean] = load_cards(tmp_path / "clean.yaml")

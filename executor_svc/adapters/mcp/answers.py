@@ -9,6 +9,7 @@ from agent_reach import jsontext
 from agent_reach.errors import Reason
 from agent_reach.results import Delivery
 from executor_svc.adapters.base import Answer
+from executor_svc.adapters.bodies import json_or_text
 from executor_svc.adapters.mcp.wire import Fault, Message, unanswered
 
 # Not INVALID_PARAMS or INVALID_REQUEST: the official SDK also sends those for a tool that ran and
@@ -77,10 +78,7 @@ def answer_of(result: Message) -> Answer:
 def _plain(content: Any) -> Any:
     match content:
         case [{"type": "text", "text": str(text)}]:
-            try:
-                return jsontext.decode(text)
-            except ValueError:
-                return text
+            return json_or_text(text)
         case [_, _, *_] if all(map(_is_text, content)):
             return [_plain([block]) for block in content]
     return content

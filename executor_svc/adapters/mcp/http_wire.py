@@ -16,7 +16,7 @@ from agent_reach.results import Delivery
 from agent_reach.waiting import within
 from executor_svc.adapters.base import Auth
 from executor_svc.adapters.bodies import decode_body
-from executor_svc.adapters.http import _FAULTS, _never_resend, _read, _timeouts, fault_in_words
+from executor_svc.adapters.http import FAULTS, fault_in_words, never_resend, read_whole, timeouts
 from executor_svc.adapters.http_answer import classify
 from executor_svc.adapters.http_request import with_query
 from executor_svc.adapters.mcp.answers import error_code
@@ -49,7 +49,7 @@ class HttpWire:
         fixed = {name.lower(): value for name, value in headers.items()}
         self._headers = fixed | _FORMATS | dict(auth.headers)
         self._tls = auth.tls
-        self._http = Pool(rules, (_never_resend,)).session
+        self._http = Pool(rules, (never_resend,)).session
 
     async def open(self) -> None:
         self._headers.pop(_SESSION, None)
@@ -57,7 +57,7 @@ class HttpWire:
     async def close(self) -> None:
         try:
             if _SESSION in self._headers:
-                with suppress(EgressDenied, *_FAULTS):
+                with suppress(EgressDenied, *FAULTS):
                     (await self._request("DELETE", None, {}, _GOODBYE)).release()
         finally:
             await self._http.close()
@@ -67,13 +67,13 @@ class HttpWire:
             response = await self._request("POST", jsontext.encode(message), headers, timeout)
         except EgressDenied as denied:
             raise Fault(denied.answer()) from None
-        except _FAULTS as error:
+        except FAULTS as error:
             raise Fault(fault_in_words(error, timeout)) from None
         try:
             if not 200 <= response.status < 300:
                 raise await self._refusal(response)
             if not is_request(message):
-                await _read(response)
+                await read_whole(response)
                 return {}
             if message["method"] == "initialize" and _SESSION in response.headers:
                 self._headers[_SESSION] = _printable(response.headers[_SESSION])
@@ -81,7 +81,7 @@ class HttpWire:
         except ValueError as error:
             cause = f"The server's answer cannot be read as MCP: {error}"
             raise unanswered(cause, Reason.UPSTREAM_ERROR) from None
-        except _FAULTS as error:
+        except FAULTS as error:
             raise Fault(fault_in_words(error, timeout)) from None
         finally:
             response.release()
@@ -95,7 +95,7 @@ class HttpWire:
             data=body,
             headers={**headers, **self._headers},
             allow_redirects=False,
-            timeout=_timeouts(timeout),
+            timeout=timeouts(timeout),
             ssl=self._tls or True,
         )
 
@@ -103,13 +103,13 @@ class HttpWire:
         self, response: aiohttp.ClientResponse, id_: int, headers: Mapping[str, str], timeout: float
     ) -> Message:
         if response.content_type != EVENTS:
-            whole: Message = jsontext.decode(await _read(response))
+            whole: Message = jsontext.decode(await read_whole(response))
             if not _answers(whole, id_):
                 raise ValueError("it is no response to the request")
             return whole
         async for item in read_items(response.content.iter_any(), EVENTS):
             if _answers(item, id_):
-                with suppress(*_FAULTS):
+                with suppress(*FAULTS):
                     await within(_END_OF_STREAM, response.content.wait_eof())
                 return dict(item)
             if is_request(item):
@@ -121,8 +121,8 @@ class HttpWire:
 
     async def _refusal(self, response: aiohttp.ClientResponse) -> Fault:
         answer = classify(response.status, response.headers.get("retry-after"))
-        with suppress(ValueError, *_FAULTS):
-            answer.data = decode_body(await _read(response), response.content_type)
+        with suppress(ValueError, *FAULTS):
+            answer.data = decode_body(await read_whole(response), response.content_type)
         code = error_code(answer.data)
         if code == MISSING_REQUIRED_CLIENT_CAPABILITY:  # a 400 that a running tool can cause
             return Fault(replace(answer, in_doubt=True), code)

@@ -136,7 +136,10 @@ class StdioWire:
         stdin.write(jsontext.encode(message) + b"\n")
 
     async def _read_messages(self, stdout: asyncio.StreamReader) -> None:
-        cause, reason = "The command ended before it answered", Reason.UNAVAILABLE
+        cause, reason = (
+            "The command ended before it answered; see the executor's log",
+            Reason.UNAVAILABLE,
+        )
         try:
             while line := await stdout.readline():
                 with suppress(ValueError, Fault):  # many servers also print banners

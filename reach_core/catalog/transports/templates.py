@@ -12,7 +12,8 @@ _MARKUP = re.compile(
     r"""<!\[CDATA\[.*?\]\]>|<!--.*?-->|<(?:[^<>"']|"[^"]*"|'[^']*')*>""", re.DOTALL
 )
 _QUOTED = re.compile(r""""[^"]*"|'[^']*'""")
-_XML_ESCAPES = {'"': "&quot;", "'": "&apos;", "\r": "&#13;"}
+# A parser turns line ends and tabs in an attribute into spaces.
+_XML_ESCAPES = {'"': "&quot;", "'": "&apos;", "\r": "&#13;", "\n": "&#10;", "\t": "&#9;"}
 
 not_in_xml = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]").search
 
