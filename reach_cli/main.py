@@ -31,6 +31,7 @@ GROUPS = {
     "mcp": ("mcp",),
     "console": ("console",),
     "quality": ("eval", "calibrate", "lint"),
+    "simulate": ("simulate",),
     "health": ("health", "probe"),
     "alerts": ("alerts",),
     "report": ("report",),

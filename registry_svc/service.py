@@ -65,7 +65,10 @@ class RegistryService:
             lambda catalog: plan_apply(self._store.view, catalog, caller, drafts),
             dry_run=request.dry_run,
         )
-        return pb.ApplyResponse(changes=plan.changes, revision=revision)
+        response = pb.ApplyResponse(changes=plan.changes, revision=revision)
+        for key, stored in plan.writes.items() if request.return_records else ():
+            response.records.add(key=str(key), json="" if stored.deleted else stored.encode())
+        return response
 
     async def get(self, caller: Caller, request: pb.GetRequest) -> pb.GetResponse:
         require(caller, "Get")

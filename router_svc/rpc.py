@@ -1,6 +1,7 @@
 """The router over gRPC."""
 
 from agent_reach.v1 import router_pb2 as pb
+from agent_reach.v1.simulation_pb2 import SimulateRequest, SimulateResponse
 from reach_core.access.caller import Caller
 from reach_core.access.gate import Gate
 from reach_core.serving.handlers import Context, Servicer, unary
@@ -27,3 +28,9 @@ class RouterRpc(Servicer):
         self, caller: Caller, request: pb.AwaitIndexRequest, _: Context
     ) -> pb.AwaitIndexResponse:
         return await self._service.await_index(caller, request)
+
+    @unary
+    async def Simulate(
+        self, caller: Caller, request: SimulateRequest, _: Context
+    ) -> SimulateResponse:
+        return await self._service.simulate(caller, request)

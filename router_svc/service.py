@@ -9,6 +9,7 @@ from pathlib import Path
 from agent_reach.errors import ReachError, Reason, shorten
 from agent_reach.tools import Format, parse_format
 from agent_reach.v1 import router_pb2 as pb
+from agent_reach.v1.simulation_pb2 import SimulateRequest, SimulateResponse
 from reach_core.access.caller import Caller
 from reach_core.access.decision import Facts, choose_scope
 from reach_core.access.rpcs import require
@@ -20,6 +21,7 @@ from router_svc.masks import Masks
 from router_svc.ranking import Index, Ranking, Verdict
 from router_svc.settings import RouterSettings
 from router_svc.shelves import Shelves
+from router_svc.simulation import simulate
 from router_svc.tools import Toolbox
 
 MAX_INTENT_CHARACTERS = 4000
@@ -38,6 +40,8 @@ class RouterService:
         self._searching = ThreadPoolExecutor(2, thread_name_prefix="search")
         self._masks = Masks()
         self._toolbox = Toolbox()
+        # It compiles a second catalog, so one at a time.
+        self._simulating = asyncio.Lock()
 
     async def run(self) -> None:
         try:
@@ -94,6 +98,21 @@ class RouterService:
             router="keyword" if detail else "semantic",
             detail=detail,
         )
+
+    async def simulate(self, caller: Caller, request: SimulateRequest) -> SimulateResponse:
+        require(caller, "Simulate")
+        indexes: dict[int, Index] = {}
+
+        def rank(scope: Scope, asker: Caller, intent: str) -> Ranking:
+            if not scope.listings:
+                return Ranking(Verdict.NOTHING, 0.0, ())
+            if (known := id(scope.listings)) not in indexes:
+                indexes[known] = self._shelves.trial_index(scope)
+            return self._search(indexes[known], scope, asker, intent[:MAX_INTENT_CHARACTERS], 1)
+
+        async with self._simulating:
+            _, records = await self._mirror.export()
+            return await asyncio.to_thread(simulate, caller, records, request, rank)
 
     async def _rank(
         self, caller: Caller, scope: Scope, intent: str, limit: int, *, calibrating: bool = False

@@ -57,6 +57,10 @@ class Shelves:
         shelf = self._shelves.get((scope.workspace, scope.env))
         return shelf.index if shelf else None
 
+    def trial_index(self, scope: Scope) -> Index:
+        """Blocking. Of cards that need not be in the catalog."""
+        return Indexer(self._embedders, self._store).build(list(_documents(scope, {}).values()))
+
     def revision(self, workspace: str) -> int:
         """The revision up to which all of a workspace's cards can be found."""
         return min((shelf.revision for shelf in self._of(workspace)), default=self._seen)

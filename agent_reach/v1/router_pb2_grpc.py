@@ -4,6 +4,7 @@ import grpc
 import warnings
 
 from agent_reach.v1 import router_pb2 as agent__reach_dot_v1_dot_router__pb2
+from agent_reach.v1 import simulation_pb2 as agent__reach_dot_v1_dot_simulation__pb2
 
 GRPC_GENERATED_VERSION = '1.86.1'
 GRPC_VERSION = grpc.__version__
@@ -50,6 +51,11 @@ class RouterServiceStub:
                 request_serializer=agent__reach_dot_v1_dot_router__pb2.AwaitIndexRequest.SerializeToString,
                 response_deserializer=agent__reach_dot_v1_dot_router__pb2.AwaitIndexResponse.FromString,
                 _registered_method=True)
+        self.Simulate = channel.unary_unary(
+                '/agent_reach.v1.RouterService/Simulate',
+                request_serializer=agent__reach_dot_v1_dot_simulation__pb2.SimulateRequest.SerializeToString,
+                response_deserializer=agent__reach_dot_v1_dot_simulation__pb2.SimulateResponse.FromString,
+                _registered_method=True)
 
 
 class RouterServiceServicer:
@@ -77,6 +83,13 @@ class RouterServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Simulate(self, request, context):
+        """Decides calls and intents with and without a change. It makes no change, and calls nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_RouterServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -94,6 +107,11 @@ def add_RouterServiceServicer_to_server(servicer, server):
                     servicer.AwaitIndex,
                     request_deserializer=agent__reach_dot_v1_dot_router__pb2.AwaitIndexRequest.FromString,
                     response_serializer=agent__reach_dot_v1_dot_router__pb2.AwaitIndexResponse.SerializeToString,
+            ),
+            'Simulate': grpc.unary_unary_rpc_method_handler(
+                    servicer.Simulate,
+                    request_deserializer=agent__reach_dot_v1_dot_simulation__pb2.SimulateRequest.FromString,
+                    response_serializer=agent__reach_dot_v1_dot_simulation__pb2.SimulateResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -178,6 +196,33 @@ class RouterService:
             '/agent_reach.v1.RouterService/AwaitIndex',
             agent__reach_dot_v1_dot_router__pb2.AwaitIndexRequest.SerializeToString,
             agent__reach_dot_v1_dot_router__pb2.AwaitIndexResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Simulate(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/agent_reach.v1.RouterService/Simulate',
+            agent__reach_dot_v1_dot_simulation__pb2.SimulateRequest.SerializeToString,
+            agent__reach_dot_v1_dot_simulation__pb2.SimulateResponse.FromString,
             options,
             channel_credentials,
             insecure,

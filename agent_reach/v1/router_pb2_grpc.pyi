@@ -4,6 +4,7 @@ isort:skip_file
 """
 
 from agent_reach.v1 import router_pb2 as _router_pb2
+from agent_reach.v1 import simulation_pb2 as _simulation_pb2
 from collections import abc as _abc
 from grpc import aio as _aio
 import abc as _abc_1
@@ -39,6 +40,8 @@ class RouterServiceStub:
     """Returns the caller's capabilities as tool definitions for a model: all, or the best for a task."""
     AwaitIndex: _grpc.UnaryUnaryMultiCallable[_router_pb2.AwaitIndexRequest, _router_pb2.AwaitIndexResponse]
     """Returns once the index holds a revision, or after 5 s with what it holds by then."""
+    Simulate: _grpc.UnaryUnaryMultiCallable[_simulation_pb2.SimulateRequest, _simulation_pb2.SimulateResponse]
+    """Decides calls and intents with and without a change. It makes no change, and calls nothing."""
 
 @_typing.type_check_only
 class RouterServiceAsyncStub(RouterServiceStub):
@@ -51,6 +54,8 @@ class RouterServiceAsyncStub(RouterServiceStub):
     """Returns the caller's capabilities as tool definitions for a model: all, or the best for a task."""
     AwaitIndex: _aio.UnaryUnaryMultiCallable[_router_pb2.AwaitIndexRequest, _router_pb2.AwaitIndexResponse]  # type: ignore[assignment]
     """Returns once the index holds a revision, or after 5 s with what it holds by then."""
+    Simulate: _aio.UnaryUnaryMultiCallable[_simulation_pb2.SimulateRequest, _simulation_pb2.SimulateResponse]  # type: ignore[assignment]
+    """Decides calls and intents with and without a change. It makes no change, and calls nothing."""
 
 class RouterServiceServicer(metaclass=_abc_1.ABCMeta):
     """Finds the capability for an intent."""
@@ -78,5 +83,13 @@ class RouterServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_router_pb2.AwaitIndexResponse, _abc.Awaitable[_router_pb2.AwaitIndexResponse]]:
         """Returns once the index holds a revision, or after 5 s with what it holds by then."""
+
+    @_abc_1.abstractmethod
+    def Simulate(
+        self,
+        request: _simulation_pb2.SimulateRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_simulation_pb2.SimulateResponse, _abc.Awaitable[_simulation_pb2.SimulateResponse]]:
+        """Decides calls and intents with and without a change. It makes no change, and calls nothing."""
 
 def add_RouterServiceServicer_to_server(servicer: RouterServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -34,6 +34,7 @@ RPC_ROLES: dict[str, frozenset[Role]] = {
     "Route": AGENTS,
     "ListTools": AGENTS,
     "AwaitIndex": ANYONE,
+    "Simulate": OPERATORS,
     # Executor
     "Invoke": AGENTS,
     "InvokeBatch": AGENTS,
