@@ -218,6 +218,7 @@ def _success(call: Call, target: Target, reading: Reading, etag: str) -> Result:
 
 
 def _failure(call: Call, answer: Answer, *, in_doubt: bool) -> Result:
+    call.warnings += [each for each in answer.warnings if each.startswith("drift:")]
     message = answer.message.rstrip(".") + "."
     if in_doubt:
         message += " The write may have been applied: find out before you repeat it."

@@ -7,6 +7,7 @@ import pytest
 from agent_reach import ReachError
 from agent_reach.v1.simulation_pb2 import SimulatedCase, SimulateRequest, SimulateResponse
 from tests.support.cards import card, principal
+from tests.support.waiting import eventually
 
 
 def changes(report):
@@ -50,6 +51,10 @@ async def test_recorded_calls_and_intents_are_decided_again(
         ("refund", "POLICY_DENIED", "allowed"): 1,
     }
 
+    async def is_recorded():
+        return (await command("audit", "--kind", "missed"))["events"]
+
+    await eventually(is_recorded)
     report = await simulate(card("weather", provider.url, description="The weather forecast."))
     assert changes(report) == {("weather forecast", "nothing", "weather"): 1}
 
