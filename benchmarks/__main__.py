@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 
 from agent_reach import ReachError
-from benchmarks import calls, probing, propagation, routing
+from benchmarks import calls, probing, propagation, routing, soak
 from benchmarks.machine import describe_hardware
 from benchmarks.report import Report, show
 from benchmarks.rig import BenchmarkError, Rig, open_rig
@@ -17,13 +17,16 @@ BENCHMARKS: dict[str, Callable[[Rig], Report]] = {
     "propagation": propagation.run,
     "probing": probing.run,
     "routing": routing.run,
+    "soak": soak.run,
 }
+# Only when named, with a length of its own.
+_LONG = {"soak"}
 
 
 def parse_options() -> argparse.Namespace:
     names = ", ".join(BENCHMARKS)
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"{names} (default: all)")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"{names} (default: all but soak)")
     parser.add_argument(
         "--seconds", type=float, default=2, metavar="N", help="load on each server in a round (2)"
     )
@@ -43,7 +46,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     reports = {}
     try:
-        for name in options.names or BENCHMARKS:
+        for name in options.names or [each for each in BENCHMARKS if each not in _LONG]:
             with open_rig(options.seconds, options.rounds) as rig:
                 reports[name] = BENCHMARKS[name](rig)
             if not options.json:
