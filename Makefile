@@ -10,7 +10,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 export UV_PROJECT_ENVIRONMENT := .venv
 unexport VIRTUAL_ENV
 
-.PHONY: help install demo test lint proto bench
+.PHONY: help install demo test lint proto bench chaos
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "make %-8s %s\n", $$1, $$2}' Makefile
@@ -38,6 +38,9 @@ proto: $(SYNCED) ## Regenerate the stubs from proto/
 
 bench: install ## Run the benchmarks
 	$(BIN)/python -m benchmarks
+
+chaos: install ## Strike a whole cluster for CHAOS_SECONDS (600), and check the promises
+	CHAOS_SECONDS=$${CHAOS_SECONDS:-600} $(BIN)/pytest -s tests/chaos/test_cluster.py
 
 $(SYNCED): uv.lock | $(filter $(LOCAL_UV),$(UV))
 	$(UV) sync --locked

@@ -29,21 +29,21 @@ class Campaign:
         self._seed = seed
         self._random = Random(seed)
         self._processes = processes
-        self._cards = _cards(primary.url, replica.url)
+        self._cards = write_cards(primary.url, replica.url)
 
-    async def run(self, writes):
+    async def run(self, writes, faults=PROCESS_FAULTS):
         await self._processes.start("registry")
         await asyncio.gather(*map(self._processes.start, EXECUTORS))
         addresses = {name: self._processes.address(name) for name in EXECUTORS}
         names = [each["name"] for each in self._cards]
-        rounds = max(len(PROCESS_FAULTS), writes // _LONGEST_ROUND)
+        rounds = max(len(faults), writes // _LONGEST_ROUND)
         async with AsyncClient() as reach:
             await reach.apply(self._cards)
             traffic = Traffic(reach.connection, addresses)
             self.history = traffic.history
             for number in range(rounds):
                 batch = [Write(self._seed, each, names) for each in range(number, writes, rounds)]
-                await self._round(traffic, batch, PROCESS_FAULTS[number % len(PROCESS_FAULTS)])
+                await self._round(traffic, batch, faults[number % len(faults)])
 
             async def at_rest():
                 return not (await reach.calls(state="CLAIMED") or self.log.held)
@@ -90,7 +90,7 @@ def _verdict(result):
     return f"{result.outcome} {result.error.reason}" if result.error else str(result.outcome)
 
 
-def _cards(primary, replica):
+def write_cards(primary, replica):
     refusing = f"http://127.0.0.1:{free_port()}"
     shapes = [
         ("none", primary, replica),

@@ -27,7 +27,9 @@ class ProviderLog:
     Each entrypoint honours only the idempotency keys that it has seen itself.
     """
 
-    def __init__(self, seed):
+    def __init__(self, seed, rarity=1):
+        """Faults come `rarity` times less often, roughly."""
+        self._weights = [e.weight * (rarity if e.name == "none" else 1) for e in ANSWER_FAULTS]
         self.arrivals = []
         # The trace ids of the requests that are being kept waiting.
         self.held = set()
@@ -43,7 +45,7 @@ class ProviderLog:
         self._requests[write] += 1
         # Drawn per request, so that a seed's faults do not depend on the order of arrival.
         random = Random(f"{self._seed}/{write}/{self._requests[write]}")
-        (fault,) = random.choices(ANSWER_FAULTS, [each.weight for each in ANSWER_FAULTS])
+        (fault,) = random.choices(ANSWER_FAULTS, self._weights)
         trace_id = received.headers["traceparent"].split("-")[1]
         arrival = Arrival(write, trace_id, entrypoint, fault.name)
         self.arrivals.append(arrival)

@@ -11,7 +11,7 @@ import pytest
 
 from tests.chaos.campaign import EXECUTORS, Campaign
 from tests.chaos.checker import broken_promises
-from tests.chaos.faults import ANSWER_FAULTS
+from tests.chaos.faults import ANSWER_FAULTS, pause
 
 SEED = int(os.environ.get("REACH_CHAOS_SEED", "1"))
 WRITES = int(os.environ.get("REACH_CHAOS_WRITES", "450"))
@@ -34,3 +34,17 @@ async def test_no_write_is_applied_twice_and_no_verdict_is_false(
     assert counts["entrypoints"]["replica"]
     assert set(counts["requests"]) == {each.name for each in ANSWER_FAULTS}
     assert not [name for name in EXECUTORS if "Traceback" in processes.log(name).read_text()]
+
+
+async def test_the_checker_objects_once_the_ledger_is_turned_off(
+    processes, provider, replica, tmp_path, monkeypatch
+):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import executor_svc.pipeline as pipeline\npipeline.needs_ledger = lambda *_: False\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    campaign = Campaign(SEED, processes, provider, replica)
+    await campaign.run(60, [pause])
+
+    broken = broken_promises(campaign.log.arrivals, campaign.history, campaign.ledger)
+    assert any("applied 2 times" in each or "applied 3 times" in each for each in broken)

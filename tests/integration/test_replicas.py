@@ -3,35 +3,25 @@
 import asyncio
 import json
 import socket
-import subprocess
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 
 import pytest
 
 from agent_reach import AsyncClient
 from agent_reach.home import Home
 from agent_reach.v1.executor_pb2 import GetStatsRequest, GetStatsResponse
-from reach_stack.programs import find_program
 from tests.support.cards import card
-from tests.support.stacks import free_port
+from tests.support.valkey import Valkey
 from tests.support.waiting import eventually
 
 
 @pytest.fixture
 async def valkey(own_environment, monkeypatch, tmp_path):
-    port = free_port()
-    program = await find_program("valkey-server")
-    command = [program, "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
-    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.DEVNULL) as process:
-
-        def listening():
-            with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
-                return True
-
-        await eventually(listening)
-        monkeypatch.setenv("REACH_VALKEY", f"valkey://127.0.0.1:{port}")
-        yield process
-        process.kill()
+    server = Valkey(tmp_path)
+    await server.start()
+    monkeypatch.setenv("REACH_VALKEY", f"valkey://127.0.0.1:{server.port}")
+    yield server
+    server.kill()
 
 
 @pytest.fixture
@@ -77,7 +67,6 @@ async def test_without_valkey_writes_under_a_quota_stop_and_reads_go_on(
     await behave_as_one(one, two, provider, replica)
     sent = len(replica.received)
     valkey.kill()
-    valkey.wait()
 
     assert (await one.call("sell", {"n": 2})).error.reason == "UNAVAILABLE"
     assert len(replica.received) == sent

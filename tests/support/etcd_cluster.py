@@ -25,11 +25,16 @@ class EtcdCluster:
 async def make_etcd_cluster(tmp_path):
     async with AsyncExitStack() as cleanup:
 
-        async def make(size=1):
+        async def make(size=1, link=None):
+            """`link(name, port)` gives the port by which others reach that member's `port`."""
             authority = Authority(tmp_path / "etcd-authority")
             server, client = authority.issue("server"), authority.issue("client")
-            addresses = [f"127.0.0.1:{free_port()}" for _ in range(size)]
-            peers = {f"etcd{n}": f"http://127.0.0.1:{free_port()}" for n in range(size)}
+            ports = {f"etcd{n}": (free_port(), free_port()) for n in range(size)}
+            addresses, peers = [], {}
+            for name, own in ports.items():
+                client_port, peer_port = [await link(name, each) if link else each for each in own]
+                addresses.append(f"127.0.0.1:{client_port}")
+                peers[name] = f"http://127.0.0.1:{peer_port}"
             shared = [
                 "--initial-cluster=" + ",".join(f"{name}={url}" for name, url in peers.items()),
                 f"--cert-file={server.cert}",
@@ -47,9 +52,9 @@ async def make_etcd_cluster(tmp_path):
                     flags=[
                         *shared,
                         f"--name={name}",
-                        f"--listen-client-urls=unix://client:0,https://{address}",
+                        f"--listen-client-urls=unix://client:0,https://127.0.0.1:{ports[name][0]}",
                         f"--advertise-client-urls=https://{address}",
-                        f"--listen-peer-urls={peer}",
+                        f"--listen-peer-urls=http://127.0.0.1:{ports[name][1]}",
                         f"--initial-advertise-peer-urls={peer}",
                     ],
                 )

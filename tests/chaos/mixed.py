@@ -1,0 +1,156 @@
+"""Reads, writes, runs and calls that must be refused, with what their providers received."""
+
+import asyncio
+import json
+import secrets
+import time
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from itertools import count
+from random import Random
+
+from aiohttp import web
+
+from agent_reach import ReachError
+from agent_reach.results import Result
+from agent_reach.v1.call_pb2 import Call
+from agent_reach.v1.executor_pb2 import InvokeRequest, InvokeResponse
+from tests.chaos.faults import ATTEMPT_TIMEOUT, DEADLINE
+from tests.support.cards import card, credential, principal, schema
+from tests.support.provider import stall
+from tests.support.stacks import free_port
+
+STEPS = ("reserve", "charge", "ship")
+# Sound providers serve these, so only a fault of Reach's own can fail them.
+STEADY = ("steady.read", "steady.write")
+FORBIDDEN = {
+    "hidden": {"name": "hidden"},
+    "other environment": {"name": "guarded", "env": "test", "arguments": '{"amount": 1}'},
+    "bad arguments": {"name": "guarded", "arguments": '{"amount": "much"}'},
+    "against policy": {"name": "guarded", "arguments": '{"amount": 900}'},
+}
+_PATIENCE = 6.0
+
+
+@dataclass
+class Asked:
+    kind: str
+    executor: str
+    began: float
+    ended: float = 0.0
+    result: Result | None = None
+
+
+@dataclass
+class Mixed:
+    sound: object
+    flaky: object
+    stranger: object  # no call may reach it
+    steps_url: str
+    random: Random
+    secret: str = field(default_factory=lambda: f"marker-{secrets.token_hex(12)}")
+    history: list = field(default_factory=list)
+    found: list = field(default_factory=list)
+    runs: list = field(default_factory=list)
+
+    def resources(self, secret_file):
+        secret_file.write_text(self.secret)
+        self.flaky.default = self._misbehave
+        sound, flaky, stranger = self.sound.url, self.flaky.url, self.stranger.url
+        guarded = card("guarded", stranger, effect="write", input_schema=schema(amount="number"))
+        quick = {"deadline": f"{DEADLINE}s", "entrypoint": {"timeout": f"{ATTEMPT_TIMEOUT}s"}}
+        fresh = {"freshness": {"max_age": "1h"}, "retry": {"retries": 0}}
+        steps = [
+            {
+                "id": step,
+                "call": f"step.{step}",
+                "args": f"{{write: join('/', [args.run, '{step}'])}}",
+                "compensate": {
+                    "call": f"step.undo-{step}",
+                    "args": f"{{write: join('/', [args.run, 'undo-{step}'])}}",
+                },
+            }
+            for step in STEPS
+        ]
+        run = {"kind": "Workflow", "name": "run", "env": "prod", "effect": "write"}
+        names = ["steady.*", "flaky.*", "step.*", "write*", "run", "guarded"]
+        return [
+            principal("agent", *names, envs=["prod"]),
+            {"kind": "Quota", "name": "all", "per_minute": 1_000_000},
+            {"kind": "Policy", "name": "cap", "capabilities": ["guarded"], "then": "deny"}
+            | {"when": "args.amount > 500"},
+            credential("token", flaky, bearer={"file": str(secret_file)}),
+            card("steady.read", sound),
+            card("steady.write", sound, effect="write"),
+            card("flaky.aged", f"{flaky}/aged", **fresh),
+            card("flaky.cached", f"{flaky}/aged", cache={"ttl": "1s"}, **fresh),
+            card("flaky.secret", f"{flaky}/secret", entrypoint={"credential": "token"}),
+            card("flaky.unbound", stranger, entrypoint={"credential": "token"}),
+            card("flaky.stalled", f"{flaky}/stalled", **quick),
+            card("flaky.dead", f"http://127.0.0.1:{free_port()}", **quick),
+            card("hidden", stranger),
+            guarded,
+            guarded | {"env": "test"},
+            *(
+                card(f"step.{undo}{step}", self.steps_url, effect="write", **quick)
+                for step in STEPS
+                for undo in ("", "undo-")
+            ),
+            run | {"description": "Reserve, charge and ship.", "steps": steps},
+        ]
+
+    async def keep_asking(self, agent, executors, stop):
+        flaky = ["aged", "cached", "secret", "unbound", "stalled", "dead"]
+        kinds = [*STEADY * 3, *FORBIDDEN, *(f"flaky.{each}" for each in flaky), "run", "find"]
+        async with asyncio.TaskGroup() as asking:
+            for number in count():
+                if stop.is_set():
+                    break
+                await asyncio.sleep(0.03)
+                kind, executor = self.random.choice(kinds), self.random.choice(list(executors))
+                if kind == "find":
+                    asking.create_task(self._find(agent))
+                else:
+                    call = self._call(kind, number)
+                    asking.create_task(self._ask(agent, kind, call, executor, executors[executor]))
+
+    def _call(self, kind, number):
+        if kind in FORBIDDEN:
+            return Call(**FORBIDDEN[kind])
+        if kind == "run":
+            self.runs.append(f"run-{number}")
+            return Call(name=kind, arguments=json.dumps({"run": self.runs[-1]}))
+        return Call(name=kind, arguments=json.dumps({"n": number} if kind in STEADY else {}))
+
+    async def _ask(self, agent, kind, call, executor, address):
+        asked = Asked(kind, executor, time.monotonic())
+        try:
+            response = await agent.connection.call(
+                InvokeRequest(call=call), InvokeResponse, address=address, timeout=_PATIENCE
+            )
+            asked.result = Result.from_proto(response.result)
+        except ReachError as error:
+            if error.reason not in ("UNAVAILABLE", "TIMEOUT"):
+                raise
+        asked.ended = time.monotonic()
+        self.history.append(asked)
+
+    async def _find(self, agent):
+        try:
+            found = await agent.find("The capability hidden.", limit=50)
+            self.found.append([each.name for each in found.candidates])
+        except ReachError as error:
+            if error.reason not in ("UNAVAILABLE", "TIMEOUT"):
+                raise
+
+    async def _misbehave(self, request):
+        draw = Random(len(self.flaky.received)).random()
+        if request.path == "/stalled":
+            return await stall(request)
+        if request.path == "/aged":
+            age = timedelta(days=3 if draw < 0.1 else 0)
+            return {"stale": bool(age), "as_of": (datetime.now(UTC) - age).isoformat()}
+        if draw < 0.1:
+            return web.Response(status=307, headers={"location": self.stranger.url})
+        echo = {"message": f"You sent {request.headers.get('authorization')}."}
+        return web.json_response(echo, status=400 if draw < 0.3 else 200)

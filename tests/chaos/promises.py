@@ -1,0 +1,90 @@
+"""The promises other than at-most-once, held against a campaign's records. Free of I/O."""
+
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+from agent_reach.errors import Reason
+from tests.chaos.mixed import FORBIDDEN, STEADY, STEPS
+
+# How long after a strike its victim may still be finding its feet.
+RECOVERY = 4.0
+_PASSING = {Reason.UNAVAILABLE, Reason.OVERLOADED, Reason.CIRCUIT_OPEN, Reason.QUOTA_EXCEEDED}
+
+
+class Strike(NamedTuple):
+    manner: str
+    victim: str
+    began: float
+    ended: float
+
+
+def broken_by_calls(history, strikes):
+    broken = []
+    for asked in history:
+        result, kind = asked.result, asked.kind
+        if kind in STEADY and not (result and result.ok) and not is_excused(asked, strikes):
+            during = [f"{each.manner} {each.victim}" for each in _overlapping(asked, strikes)]
+            broken.append(
+                f"5, 6: {kind} on {asked.executor} in {during}: {result and result.error}"
+            )
+        if result is None:
+            continue
+        if isinstance(result.data, dict) and result.data.get("stale"):
+            broken.append(f"2: {kind} gave stale data")
+        if kind in FORBIDDEN and result.outcome != "FAILED":
+            broken.append(f"3: {kind} was {result.outcome}")
+        if result.outcome in ("FAILED", "UNKNOWN") and not _tells_what_next(result):
+            broken.append(f"7: {kind} failed with {result.error}")
+    return broken
+
+
+def is_excused(asked, strikes):
+    """Reads need only their own executor. Writes also need the stores, and the ledger's lock."""
+    needed = ("executor", "postgresql", "valkey") if "write" in asked.kind else asked.executor
+    return any(each.victim.startswith(needed) for each in _overlapping(asked, strikes))
+
+
+def broken_by_leaks(secret, texts, strangers_requests, found):
+    """`texts` maps places that the secret must not reach to their bytes."""
+    return [
+        *(
+            f"4: the secret is in {place}"
+            for place, text in texts.items()
+            if secret.encode() in text
+        ),
+        *(f"3, 4: {each.method} {each.target} was sent" for each in strangers_requests),
+        *("3: a search showed a hidden card" for names in found if "hidden" in names),
+    ]
+
+
+def broken_by_runs(arrivals, results):
+    """A run is complete, fully compensated, or paused with a reason. `results` is by run."""
+    applied = defaultdict(Counter)
+    for each in arrivals:
+        run, _, step = each.write.partition("/")
+        applied[run][step] += each.applied
+    broken = [f"1: {run} has no record" for run in applied.keys() - results.keys()]
+    for run, result in results.items():
+        done = +applied[run]
+        if result.outcome == "OK":
+            sound = done == Counter(STEPS)
+        elif result.outcome == "FAILED":
+            sound = all(done[step] == done[f"undo-{step}"] for step in STEPS)
+        else:
+            sound = result.waiting_for == "operator" and result.note
+        if not sound or max(done.values(), default=0) > 1:
+            broken.append(f"1: {run} is {result.outcome} {result.waiting_for} after {dict(done)}")
+    return broken
+
+
+def _overlapping(asked, strikes):
+    return [e for e in strikes if e.began <= asked.ended and asked.began <= e.ended + RECOVERY]
+
+
+def _tells_what_next(result):
+    error = result.error
+    if not (error and error.message and error.reason in set(Reason) - {Reason.INTERNAL}):
+        return False
+    if error.reason == Reason.INVALID_ARGUMENTS:
+        return bool(error.violations)
+    return result.outcome == "UNKNOWN" or error.reason not in _PASSING or bool(error.retry_after)

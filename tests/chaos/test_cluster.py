@@ -1,0 +1,134 @@
+"""Mixed traffic on a whole cluster while each part is killed, paused and cut off: `make chaos`.
+
+CHAOS_SECONDS sets the length, and REACH_CHAOS_SEED the traffic and the order of the strikes.
+"""
+
+import asyncio
+import json
+import os
+import sys
+import time
+from collections import Counter
+from contextlib import AsyncExitStack
+from itertools import count, product
+from random import Random
+
+import pytest
+
+from agent_reach import AsyncClient, ReachError, jsontext
+from agent_reach.v1.executor_pb2 import ListEventsRequest, ListEventsResponse
+from tests.chaos import promises
+from tests.chaos.campaign import EXECUTORS, write_cards
+from tests.chaos.checker import broken_promises
+from tests.chaos.cluster import MANNERS, VICTIMS, Cluster
+from tests.chaos.mixed import STEADY, Mixed
+from tests.chaos.provider_log import ProviderLog
+from tests.chaos.traffic import Traffic, Write
+from tests.support.etcd_cluster import make_etcd_cluster  # noqa: F401
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and 127.0.0.2")
+
+SEED = int(os.environ.get("REACH_CHAOS_SEED", "1"))
+SECONDS = float(os.environ.get("CHAOS_SECONDS", "30"))
+
+
+async def strike_for(seconds, cluster, strikes):
+    random, end = Random(SEED), time.monotonic() + seconds
+    waiting = []
+    while time.monotonic() < end:
+        waiting = waiting or random.sample(plans := [*product(MANNERS, VICTIMS)], len(plans))
+        manner, victim = waiting.pop()
+        names, length = cluster.choose(victim, random), random.choice([1, 2, 3, 8])
+        began = time.monotonic()
+        await asyncio.gather(*(getattr(cluster, manner)(name, length) for name in names))
+        strikes += [promises.Strike(manner, name, began, time.monotonic()) for name in names]
+        await asyncio.sleep(random.uniform(0.5, promises.RECOVERY))
+
+
+async def keep_writing(traffic, names, stop):
+    for first in count(0, 20):
+        if stop.is_set():
+            return
+        writes = [Write(SEED, number, names) for number in range(first, first + 20)]
+        await traffic.send(writes)
+        await traffic.repeat_some(writes)
+
+
+async def audit_log(admin):
+    request, pages = ListEventsRequest(page_size=1000), []
+    while not pages or request.page_token:
+        pages.append(await admin.connection.call(request, ListEventsResponse))
+        request.page_token = pages[-1].next_page_token
+    return b"".join(each.SerializeToString() for each in pages)
+
+
+@pytest.mark.timeout(300 + 2 * SECONDS)
+async def test_the_seven_promises_hold_while_every_part_is_struck(
+    make_etcd_cluster,  # noqa: F811
+    make_provider,
+    tmp_path,
+    tmp_path_factory,
+):
+    primary, replica, steps, *others = (make_provider() for _ in range(6))
+    writes, runs = ProviderLog(SEED), ProviderLog(SEED, rarity=6)
+    writes.serve(primary, "primary")
+    writes.serve(replica, "replica")
+    runs.serve(steps, "primary")
+    mixed, cards = Mixed(*others, steps.url, Random(SEED)), write_cards(primary.url, replica.url)
+    strikes, stop = [], asyncio.Event()
+
+    async with AsyncExitStack() as cleanup:
+        cluster = Cluster(tmp_path, cleanup)
+        admin = await cluster.start(make_etcd_cluster)
+        await admin.apply(cards + mixed.resources(tmp_path_factory.mktemp("secret") / "token"))
+        agent = await cleanup.enter_async_context(
+            AsyncClient(cluster.url, await admin.create_api_key("agent"))
+        )
+        executors = {name: cluster.processes.address(name) for name in EXECUTORS}
+        traffic = Traffic(agent.connection, executors)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(keep_writing(traffic, [each["name"] for each in cards], stop))
+            tasks.create_task(mixed.keep_asking(agent, executors, stop))
+            await strike_for(SECONDS, cluster, strikes)
+            stop.set()
+
+        async def at_rest():
+            try:
+                busy = await admin.calls(state="CLAIMED") or await admin.calls(
+                    waiting_for="children"
+                )
+            except ReachError:
+                return False
+            return not (busy or writes.held or runs.held)
+
+        await eventually(at_rest, 120)
+        records = await admin.calls(limit=1_000_000)
+        texts = {str(each): each.read_bytes() for each in cluster.stored_files()}
+        texts["the audit log"] = await audit_log(admin)
+    texts["a result"] = jsontext.encode([each.result for each in mixed.history])
+
+    ledger = {e.result.trace_id: e.result for e in records if e.capability.startswith("write")}
+    ends = {e.arguments["run"]: e.result for e in records if e.capability == "run"}
+    judged = [e for e in mixed.history if e.kind in STEADY and not promises.is_excused(e, strikes)]
+    counts = {
+        "strikes": Counter(f"{e.manner} {e.victim.rstrip('-ab012')}" for e in strikes),
+        "writes": Counter(each.outcome for each in ledger.values()),
+        "calls to write": len(traffic.history),
+        "other calls": Counter(each.kind for each in mixed.history),
+        "had to succeed": Counter(each.kind for each in judged),
+        "runs": Counter(each.outcome for each in ends.values()),
+        "searches": len(mixed.found),
+    }
+    print(f"seed {SEED}, {SECONDS:g} s:", json.dumps(counts, indent=2, sort_keys=True))
+
+    assert [
+        *broken_promises(writes.arrivals, traffic.history, ledger),
+        *promises.broken_by_runs(runs.arrivals, ends),
+        *promises.broken_by_calls(mixed.history, strikes),
+        *promises.broken_by_leaks(mixed.secret, texts, mixed.stranger.received, mixed.found),
+        *(f"a traceback in {name}" for name, text in texts.items() if b"Traceback" in text),
+    ] == []
+    # A campaign in which little got through would show nothing.
+    assert all([counts["writes"]["OK"], counts["runs"]["OK"], judged, mixed.found])
+    assert any(mixed.secret in each.headers.get("authorization", "") for each in others[1].received)

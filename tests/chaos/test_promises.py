@@ -1,0 +1,55 @@
+"""Each of the cluster's checks can fail."""
+
+import pytest
+
+from agent_reach.results import Failure, Outcome, Result
+from tests.chaos import promises
+from tests.chaos.mixed import Asked
+from tests.chaos.provider_log import Arrival
+from tests.support.provider import Received
+
+
+def result(outcome, **fields):
+    return Result(outcome=Outcome(outcome), **fields)
+
+
+@pytest.mark.parametrize(
+    ("kind", "told", "victim", "promise"),
+    [
+        ("flaky.aged", result("OK", data={"stale": True}), "", "2"),
+        ("hidden", result("OK"), "", "3"),
+        ("steady.read", None, "executor-b", "5, 6"),
+        ("steady.read", None, "postgresql", "5, 6"),
+        ("steady.write", None, "etcd0", "5, 6"),
+        ("flaky.dead", result("FAILED", error=Failure("UNAVAILABLE", "It is down.")), "", "7"),
+        ("flaky.dead", result("FAILED", error=Failure("INTERNAL", "Oh.")), "", "7"),
+    ],
+)
+def test_a_bad_call_is_caught(kind, told, victim, promise):
+    history, strikes = (
+        [Asked(kind, "executor-a", 1, 2, told)],
+        [promises.Strike("kill", victim, 0, 3)],
+    )
+    assert [each.partition(":")[0] for each in promises.broken_by_calls(history, strikes)] == [
+        promise
+    ]
+
+
+@pytest.mark.parametrize(
+    ("steps", "told"),
+    [
+        ("reserve charge", result("OK")),
+        ("reserve charge charge ship", result("OK")),
+        ("reserve charge undo-reserve", result("FAILED")),
+        ("reserve", result("PENDING", waiting_for="children")),
+        ("reserve", None),
+    ],
+)
+def test_a_run_that_is_half_done_is_caught(steps, told):
+    arrivals = [Arrival(f"r/{step}", "", "", applied=True) for step in steps.split()]
+    assert promises.broken_by_runs(arrivals, {"r": told} if told else {})
+
+
+def test_each_leak_is_caught():
+    sent = [Received("GET", "/", {}, b"")]
+    assert len(promises.broken_by_leaks("s3", {"log": b"a s3"}, sent, [["hidden"]])) == 3

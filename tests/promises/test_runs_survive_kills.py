@@ -1,0 +1,101 @@
+"""`kill -9` at each boundary of a run, and inside each step, judged by the provider's log."""
+
+import asyncio
+import os
+
+import pytest
+from aiohttp import web
+
+from agent_reach import AsyncClient, ReachError
+from tests.integration.test_workflows import workflow
+from tests.support.cards import card
+from tests.support.waiting import eventually
+
+# Kills its executor just after the Nth transaction that a run commits to the ledger.
+TRAP = """
+import os, pathlib, signal
+from executor_svc.ledger.ledger import Ledger
+
+fuse, run = pathlib.Path({fuse!r}), Ledger.run
+
+def burn():
+    left = int(fuse.read_text())
+    fuse.write_text(str(left - 1))
+    if left == 1:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+async def trapped(self, *arguments):
+    result = await run(self, *arguments)
+    burn()
+    return result
+
+Ledger.run = trapped
+"""
+WHOLE = ["reserve", "charge", "ship", "refund", "release"]
+
+
+@pytest.mark.timeout(400)
+async def test_a_run_ends_compensated_or_paused_wherever_it_is_killed(
+    make_stack, processes, provider, tmp_path
+):
+    """`ship` refuses, so that the run passes through every step and every compensation."""
+    fuse, strike_in = tmp_path / "fuse", set()
+    fuse.write_text("0")
+    (tmp_path / "sitecustomize.py").write_text(TRAP.format(fuse=str(fuse)))
+    trapped = {"PYTHONPATH": os.pathsep.join([str(tmp_path), os.environ.get("PYTHONPATH", "")])}
+
+    def answer(request):
+        if request.path[1:] in strike_in:
+            processes.running["executor"].kill()
+        return web.json_response({"id": "x"}, status=422 if request.path == "/ship" else 200)
+
+    async def killed_run(key):
+        """Its result and what the provider got; None if it ended with the executor alive."""
+        provider.received.clear()
+        try:
+            await admin.call("place", {"sku": key}, idempotency_key=key)
+        except ReachError:
+            strike_in.clear()
+            processes.kill("executor")
+            await processes.start("executor", env=trapped)
+        else:
+            return None
+
+        async def at_rest():
+            [run] = await admin.calls(capability="place", limit=1)
+            assert run.arguments == {"sku": key}
+            ended = run.result.outcome != "PENDING" or run.result.waiting_for == "operator"
+            return run if ended else None
+
+        return await eventually(at_rest), [each.target[1:] for each in provider.received]
+
+    async def judge(run, log):
+        assert log == WHOLE[: len(log)], "a step was repeated or left out"
+        if run.result.outcome == "FAILED":
+            assert log in ([], WHOLE)
+        elif run.result.outcome == "PENDING":
+            [doubtful] = await admin.calls(parent=run.call_id, state="UNKNOWN")
+            assert doubtful.call_id in run.result.note
+        else:
+            assert (run.result.outcome, log) == ("UNKNOWN", [])
+        return run.result.outcome
+
+    provider.default = answer
+    stack = await make_stack("registry")
+    await processes.start("executor", env=trapped)
+    async with AsyncClient(stack.grpc, stack.admin_key) as admin:
+        cards = [card(name, f"{provider.url}/{name}", effect="write") for name in WHOLE]
+        await admin.apply([workflow(), *cards])
+        for step in WHOLE:
+            strike_in.add(step)
+            run, log = await killed_run(f"inside-{step}")
+            assert (await judge(run, log), log[-1]) == ("PENDING", step)
+        outcomes = []
+        for transactions in range(1, 60):
+            await asyncio.to_thread(fuse.write_text, str(transactions))
+            if (ended := await killed_run(f"after-{transactions}")) is None:
+                break
+            outcomes.append(await judge(*ended))
+    print(outcomes)
+    assert len(outcomes) >= 2 * len(WHOLE)
+    assert {"FAILED", "PENDING"} <= set(outcomes)
