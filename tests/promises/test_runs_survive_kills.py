@@ -96,6 +96,5 @@ async def test_a_run_ends_compensated_or_paused_wherever_it_is_killed(
             if (ended := await killed_run(f"after-{transactions}")) is None:
                 break
             outcomes.append(await judge(*ended))
-    print(outcomes)
     assert len(outcomes) >= 2 * len(WHOLE)
     assert {"FAILED", "PENDING"} <= set(outcomes)
