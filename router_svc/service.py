@@ -108,7 +108,8 @@ class RouterService:
                 return Ranking(Verdict.NOTHING, 0.0, ())
             if (known := id(scope.listings)) not in indexes:
                 indexes[known] = self._shelves.trial_index(scope)
-            return self._search(indexes[known], scope, asker, intent[:MAX_INTENT_CHARACTERS], 1)
+            index, intent = indexes[known], intent[:MAX_INTENT_CHARACTERS]
+            return self._search(index, scope, asker, intent, 1, _threshold(index, scope))
 
         async with self._simulating:
             _, records = await self._mirror.export()
@@ -131,9 +132,7 @@ class RouterService:
             await self._indexed(caller, self._mirror.catalog.revision)
         if (index := self._shelves.index(scope)) is None:
             raise ReachError(Reason.UNAVAILABLE, "The index is being built. Try again shortly.")
-        # A threshold is fitted to the model's confidences, and says nothing of the keywords'.
-        tuned = next(iter(scope.routing.values()), None) if index.semantic else None
-        threshold = 0.0 if calibrating else tuned.threshold if tuned else None
+        threshold = 0.0 if calibrating else _threshold(index, scope)
         ranking = await asyncio.get_running_loop().run_in_executor(
             self._searching, self._search, index, scope, caller, intent, limit, threshold
         )
@@ -161,6 +160,12 @@ class RouterService:
             allowed = allowed & [_is_enabled(scope, caller, name) for name in index.names]
             ranking = index.search(intent, limit=limit, allowed=allowed, threshold=threshold)
         return replace(ranking, hits=ranking.hits[:limit])
+
+
+def _threshold(index: Index, scope: Scope) -> float | None:
+    """It is fitted to the model's confidences, and says nothing of the keywords'."""
+    tuned = next(iter(scope.routing.values()), None) if index.semantic else None
+    return tuned.threshold if tuned else None
 
 
 def _is_enabled(scope: Scope, caller: Caller, name: str) -> bool:

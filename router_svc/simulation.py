@@ -132,11 +132,14 @@ class _Replay:
     def _find(self, caller: Caller, case: SimulatedCase) -> Answer:
         asked = case.principal, case.env, case.intent
         if asked not in self._found:
-            ranking = self._rank(choose_scope(self._catalog, caller, case.env), caller, case.intent)
-            is_match = ranking.verdict is Verdict.MATCH
-            self._found[asked] = Answer(
-                ranking.hits[0].name if is_match else ranking.verdict.name.lower()
-            )
+            scope = choose_scope(self._catalog, caller, case.env)
+            ranking = self._rank(scope, caller, case.intent)
+            verdict = ranking.verdict.name.lower()
+            if ranking.verdict is Verdict.MATCH and (
+                best := scope.find(ranking.hits[0].name, caller)
+            ):
+                verdict = best.name if best.enabled else Reason.DISABLED.value
+            self._found[asked] = Answer(verdict)
         return self._found[asked]
 
 

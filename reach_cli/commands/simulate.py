@@ -13,11 +13,12 @@ from agent_reach.connection import finish
 from agent_reach.errors import ReachError, shorten
 from agent_reach.v1 import event_pb2, registry_pb2
 from agent_reach.v1.simulation_pb2 import SimulatedCase, SimulateRequest, SimulateResponse
-from reach_cli.events import WHEN, Event, list_events, read_moment
+from reach_cli.events import WHEN, list_events, read_moment
 from reach_cli.kinds import kind_and_name
 from reach_cli.options import Env, Json
 from reach_cli.output import FAILED, print_json, print_table, say
 from reach_cli.remote import connected
+from reach_core.timeline import Event
 
 app = typer.Typer()
 
