@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 
 from agent_reach import ReachError
-from benchmarks import calls, probing, propagation, routing, soak
+from benchmarks import calls, features, probing, propagation, replicas, routing, soak
 from benchmarks.machine import describe_hardware
 from benchmarks.report import Report, show
 from benchmarks.rig import BenchmarkError, Rig, open_rig
@@ -17,6 +17,8 @@ BENCHMARKS: dict[str, Callable[[Rig], Report]] = {
     "propagation": propagation.run,
     "probing": probing.run,
     "routing": routing.run,
+    "replicas": replicas.run,
+    "features": features.run,
     "soak": soak.run,
 }
 # Only when named, with a length of its own.

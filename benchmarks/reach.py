@@ -26,7 +26,7 @@ class Reach:
             return admin.create_api_key("agent")
 
 
-def start_reach(rig: Rig, *command: str, under_test: bool = True) -> Reach:
+def start_reach(rig: Rig, *command: str, under_test: bool = True, model: str = "") -> Reach:
     """Run `reach up` or `reach serve NAME`. The processes of one rig form one deployment."""
     home = Home(rig.folder / "home")
     port, http_port = free_port(), free_port()
@@ -37,6 +37,7 @@ def start_reach(rig: Rig, *command: str, under_test: bool = True) -> Reach:
         for name, value in os.environ.items()
         if not name.startswith("REACH_") or name == "REACH_ROUTER_MODEL"
     }
+    env |= {"REACH_ROUTER_MODEL": model} if model else {}
     pid = rig.start(
         f"reach-{command[-1]}",
         [sys.executable, "-m", "reach_cli", *command, f"--port={port}", f"--http-port={http_port}"],
