@@ -22,7 +22,7 @@ NGINX_CONF = """
 daemon off;
 master_process off;
 pid nginx.pid;
-events {}
+events { worker_connections 2048; }
 http {
     client_body_temp_path temp;
     fastcgi_temp_path temp;
@@ -35,6 +35,7 @@ http {
     server {
         listen 127.0.0.1:%(port)d;
         location / { return 404; }
+        location /files/ { root .; default_type application/json; }
         location = /stock/%(sku)s {
             access_log tally.log tally;
             default_type application/json;
