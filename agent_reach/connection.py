@@ -140,6 +140,11 @@ class Connection:
         """The registry in use."""
         return self._routes.pick("registry", time.monotonic()) or self._routes.seeds[0]
 
+    @property
+    def login(self) -> dict[str, str]:
+        """The key, session and workspace that it presents, as HTTP headers."""
+        return dict(self._metadata)
+
     def presenting(self, authorization: str, session: str = "", workspace: str = "") -> Self:
         """The same channels, under another's login. Only the original is closed."""
         other = copy(self)

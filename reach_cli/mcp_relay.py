@@ -1,7 +1,6 @@
 """Carries MCP between stdio and an executor's /mcp. It never sends a request a second time."""
 
 import asyncio
-import ssl
 import sys
 import threading
 from base64 import b64encode
@@ -12,8 +11,8 @@ import httpx
 
 from agent_reach import jsontext
 from agent_reach.connection import Connection
-from agent_reach.errors import ReachError, Reason
-from agent_reach.home import Home
+from agent_reach.errors import ReachError
+from reach_cli.web import find_http, trust
 
 Json = dict[str, Any]
 
@@ -30,13 +29,12 @@ _BROKEN = (
 async def relay(query: dict[str, str]) -> None:
     """Until standard input ends."""
     async with Connection() as connection:
-        url = await _find_door(connection)
-        login = connection._metadata  # the key, session and workspace that it chose
+        address = await find_http(connection)
         async with (
             httpx.AsyncClient(
-                headers=[*login, ("accept", "application/json, text/event-stream")],
+                headers=connection.login | {"accept": "application/json, text/event-stream"},
                 params=query,
-                verify=_trust(connection, url),
+                verify=trust(connection, address),
                 trust_env=False,
                 # A call has its own deadline, and a stream has none.
                 timeout=httpx.Timeout(10, read=None),
@@ -44,7 +42,7 @@ async def relay(query: dict[str, str]) -> None:
             ) as http,
             asyncio.TaskGroup() as tasks,
         ):
-            await _Relay(connection, http, url, tasks).run()
+            await _Relay(connection, http, f"{address}/mcp", tasks).run()
 
 
 class _Relay:
@@ -123,27 +121,7 @@ class _Relay:
 
     async def _look_again(self) -> None:
         with suppress(ReachError):
-            self._url = await _find_door(self._connection)
-
-
-async def _find_door(connection: Connection) -> str:
-    for member in await connection.members():
-        if "executor" in member.services and member.http:
-            if connection.tls and not member.http.startswith("https:"):
-                continue  # the key never leaves TLS
-            return f"{member.http}/mcp"
-    raise ReachError(Reason.UNAVAILABLE, "No executor serves HTTP. Start one with `reach up`.")
-
-
-def _trust(connection: Connection, url: str) -> ssl.SSLContext:
-    tls, local = connection.tls, Home().addresses()
-    context = ssl.create_default_context(cafile=tls.ca if tls else None)
-    if tls and tls.cert:
-        context.load_cert_chain(tls.cert, tls.key)
-    if "cert" in local and url == f"{local.get('http')}/mcp":
-        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-        context.load_verify_locations(local["cert"])
-    return context
+            self._url = f"{await find_http(self._connection)}/mcp"
 
 
 def _routing(message: Json) -> dict[str, str]:

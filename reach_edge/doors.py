@@ -1,6 +1,7 @@
 """What every door has to work with."""
 
-from dataclasses import dataclass
+import asyncio
+from dataclasses import dataclass, field
 
 from agent_reach.client import AsyncClient
 from agent_reach.connection import Connection
@@ -18,6 +19,8 @@ class Doors:
     # Whether it listens on loopback alone.
     loopback_only: bool
     _connection: Connection
+    # Set before the port waits for its open requests, so that streams can end.
+    stopping: asyncio.Event = field(default_factory=asyncio.Event)
 
     def client(self, authorization: str, session: str = "", workspace: str = "") -> AsyncClient:
         """Any service, with the rights of whoever presented these. It needs no closing."""

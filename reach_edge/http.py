@@ -7,7 +7,6 @@ from msgspec.structs import asdict
 from starlette.types import Receive, Scope, Send
 
 from agent_reach import jsontext
-from agent_reach.connection import SESSION, WORKSPACE
 from agent_reach.durations import parse_duration
 from agent_reach.errors import ReachError, Reason
 from agent_reach.results import Failure, Outcome, Result
@@ -17,14 +16,13 @@ from reach_core.serving.handlers import presentable
 from reach_core.telemetry.metrics import CONTENT_TYPE, Metrics
 from reach_edge.doors import Doors
 from reach_edge.find import read_find
+from reach_edge.wire import login_of, read_body, respond
 
 _CALL, _CALLS = "/v1/call/", "/v1/calls/"
 _NO_ROUTE = (
     "The routes are POST /v1/find, POST /v1/call/NAME, GET /v1/calls/CALL_ID and GET /metrics; "
     "/openapi.json describes them."
 )
-_JSON = (b"content-type", b"application/json")
-_LOGIN = (b"authorization", SESSION.encode(), WORKSPACE.encode())
 _STATUSES: dict[str, int] = {
     Reason.UNAUTHENTICATED: 401,
     Reason.PERMISSION_DENIED: 403,
@@ -80,18 +78,17 @@ class HttpEdge:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             headers: dict[bytes, bytes] = dict(scope["headers"])
-            caller = await self._gate.identify(
-                *(headers.get(name, b"").decode("latin-1") for name in _LOGIN)
-            )
+            login = login_of(headers)
+            caller = await self._gate.identify(*login)
             method, path = scope["method"], scope["path"]
             if path == "/metrics" and method == "GET":
                 body = await self._metrics.scrape(caller)
-                await _respond(send, 200, [(b"content-type", CONTENT_TYPE)], body)
+                await respond(send, 200, body, kind=CONTENT_TYPE)
                 return
             if self._doors is None:
                 raise ReachError(Reason.NOT_FOUND, "This port serves only GET /metrics.")
             if method == "POST" and path.startswith(_CALL):
-                call = _invocation(scope, headers, await _read_body(receive))
+                call = _invocation(scope, headers, await read_body(receive, MAX_ARGUMENT_BYTES))
                 result = await self._doors.calls.invoke(caller, call)
             elif method == "GET" and path.startswith(_CALLS):
                 wait = _invocation(scope, {}, b"").wait
@@ -99,10 +96,9 @@ class HttpEdge:
             elif method == "POST" and path == "/v1/find":
                 if scope["query_string"]:
                     raise ReachError(Reason.INVALID_REQUEST, "Give find's options in the body.")
-                asked = read_find(await _read_body(receive))
-                login = (headers.get(name, b"").decode("latin-1") for name in _LOGIN)
+                asked = read_find(await read_body(receive, MAX_ARGUMENT_BYTES))
                 found = await self._doors.client(*login).find(**asdict(asked))
-                await _respond(send, 200, [_JSON], jsontext.encode(found))
+                await respond(send, 200, jsontext.encode(found))
                 return
             else:
                 raise ReachError(Reason.NOT_FOUND, _NO_ROUTE)
@@ -113,28 +109,23 @@ class HttpEdge:
 
 async def _answer(send: Send, result: Result) -> None:
     body = jsontext.encode(result)
-    headers = [_JSON]
+    headers = []
     if result.error and result.error.retry_after:
         headers.append((b"retry-after", b"%d" % math.ceil(result.error.retry_after)))
     if (status := status_of(result)) == 401:
         headers.append((b"www-authenticate", b"Bearer"))
     elif status == 202:
         headers.append((b"location", f"{_CALLS}{result.call_id}".encode()))
-    await _respond(send, status, headers, body)
-
-
-async def _respond(
-    send: Send, status: int, headers: list[tuple[bytes, bytes]], body: bytes
-) -> None:
-    headers.append((b"content-length", b"%d" % len(body)))
-    await send({"type": "http.response.start", "status": status, "headers": headers})
-    await send({"type": "http.response.body", "body": body})
+    await respond(send, status, body, *headers)
 
 
 def _invocation(scope: Scope, headers: dict[bytes, bytes], body: bytes) -> Invocation:
     call = Invocation(scope["path"][len(_CALL) :], body)
     if key := headers.get(b"idempotency-key"):
-        call.idempotency_key = key.decode(errors="replace").removeprefix('"').removesuffix('"')
+        try:  # strictly, since replacing bad bytes would make two keys one
+            call.idempotency_key = key.decode().removeprefix('"').removesuffix('"')
+        except UnicodeDecodeError:
+            raise ReachError(Reason.INVALID_REQUEST, "Send Idempotency-Key as UTF-8.") from None
     if traceparent := headers.get(b"traceparent"):
         call.traceparent = traceparent.decode("latin-1")
     if version := headers.get(b"if-match"):
@@ -142,18 +133,6 @@ def _invocation(scope: Scope, headers: dict[bytes, bytes], body: bytes) -> Invoc
     if scope["query_string"]:
         _read_options(call, scope["query_string"].decode(errors="replace"))
     return call
-
-
-async def _read_body(receive: Receive) -> bytes:
-    """Stops just past the limit; the executor then refuses the call as it would at any door."""
-    body = bytearray()
-    while True:
-        message = await receive()
-        if message["type"] == "http.disconnect":
-            raise ReachError(Reason.INVALID_REQUEST, "The request broke off.")
-        body += message["body"]
-        if not message["more_body"] or len(body) > MAX_ARGUMENT_BYTES:
-            return bytes(body)
 
 
 def _read_options(call: Invocation, query: str) -> None:

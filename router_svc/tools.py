@@ -4,13 +4,13 @@ from collections.abc import Hashable
 from itertools import chain, islice
 from weakref import WeakKeyDictionary
 
-from agent_reach.resources import Idempotency
-from agent_reach.tools import Format, Offer, define
+from agent_reach.tools import Format, define
 from agent_reach.v1 import router_pb2 as pb
 from reach_core.access.caller import Caller
 from reach_core.access.decision import confirmed_for
 from reach_core.catalog.card import Card
 from reach_core.catalog.model import Scope
+from reach_core.catalog.offers import offer_of
 from reach_core.serving.paging import page
 from router_svc.candidates import Planner
 from router_svc.ranking import Ranking
@@ -62,25 +62,10 @@ class Toolbox:
         if (tool := variants.get((form, confirmed))) is None:
             if len(variants) >= _MAX_VARIANTS:
                 variants.clear()
-            tool = variants[form, confirmed] = define(_offer(card, confirmed), form)
+            tool = variants[form, confirmed] = define(offer_of(card, confirmed), form)
         return tool
 
 
 def _offered(scope: Scope, caller: Caller, name: str) -> Card | None:
     entry = scope.find(name, caller)
     return entry.card_for(caller) if entry and entry.enabled else None
-
-
-def _offer(card: Card, confirmed: frozenset[str]) -> Offer:
-    spec = card.spec
-    return Offer(
-        spec.name,
-        spec.description,
-        str(spec.effect),
-        spec.input_schema,
-        title=spec.display_name,
-        required=card.required,
-        confirmed=confirmed,
-        idempotent={each.idempotency for each in spec.entrypoints} == {Idempotency.NATURAL},
-        require_key=spec.require_key,
-    )

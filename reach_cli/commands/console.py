@@ -41,7 +41,7 @@ def _ask_for_code(connection: Connection, address: str) -> Any:
     try:
         response = httpx.post(
             f"{address}/login/code",
-            headers=dict(connection._metadata),
+            headers=connection.login,
             verify=trust(connection, address),
             trust_env=False,
             timeout=30,

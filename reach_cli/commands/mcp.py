@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from agent_reach.errors import ReachError, Reason
 from agent_reach.home import Home
 from reach_cli.options import Env, Json
 from reach_cli.output import print_json
@@ -30,11 +31,17 @@ def mcp(
 ) -> None:
     """Serve MCP over stdio, for desktop clients.
 
-    It acts with REACH_API_KEY, or without one as this machine's admin.
+    It needs REACH_API_KEY, and never falls back on this machine's admin key.
     """
     if config:
         print_json({"mcpServers": {"reach": _settings(env, search=search)}})
         return
+    if not os.environ.get("REACH_API_KEY"):
+        raise ReachError(
+            Reason.UNAUTHENTICATED,
+            "Set REACH_API_KEY to a key from `reach api-key create PRINCIPAL`. The local admin's "
+            "key is not used, since the model could then call everything and read others' results.",
+        )
     from reach_cli.mcp_relay import relay
 
     asyncio.run(relay(({"env": env} if env else {}) | ({"tools": "search"} if search else {})))

@@ -7,7 +7,6 @@ from msgspec import UNSET
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from agent_reach import jsontext
-from agent_reach.connection import SESSION, WORKSPACE
 from agent_reach.errors import ReachError, Reason, shorten
 from agent_reach.tools import mcp_result
 from reach_core.ports import MAX_ARGUMENT_BYTES
@@ -28,8 +27,8 @@ from reach_edge.mcp.protocol import (
 )
 from reach_edge.mcp.site import METADATA, Site
 from reach_edge.mcp.tools import Tools, Visit
+from reach_edge.wire import login_of, read_body, respond
 
-_LOGIN = (b"authorization", SESSION.encode(), WORKSPACE.encode())
 # Room for the envelope, so that it is the executor that refuses arguments just past its limit.
 _MOST_BYTES = MAX_ARGUMENT_BYTES + 64 * 1024
 _STATUSES: dict[str, int] = {
@@ -66,11 +65,11 @@ class McpDoor:
         try:
             self._site.admit(headers)
             if scope["path"] not in ("/mcp", "/mcp/"):
-                await _respond(send, 200, self._well_known(scope, headers))
+                await respond(send, 200, self._well_known(scope, headers))
                 return
             visit = await self._visit(scope, headers)
             if scope["method"] == "POST":
-                message = protocol.parse(await _read_body(headers, receive))
+                message = protocol.parse(await _read_json(headers, receive))
                 if len(headers) != len(scope["headers"]):
                     protocol.refuse_repeats(scope["headers"])
                 await self._answer(visit, message, headers, receive, send)
@@ -86,7 +85,7 @@ class McpDoor:
             elif refusal.status == 405:
                 extra.append((b"allow", b"POST"))
             body = protocol.encode(id=message.id if message else UNSET, error=refusal.error)
-            await _respond(send, refusal.status, body, *extra)
+            await respond(send, refusal.status, body, *extra)
 
     def _well_known(self, scope: Scope, headers: Headers) -> bytes:
         if scope["method"] != "GET" or scope["path"] not in (METADATA, f"{METADATA}/mcp"):
@@ -94,7 +93,7 @@ class McpDoor:
         return jsontext.encode(self._site.metadata(self._gate.mirror.catalog, headers))
 
     async def _visit(self, scope: Scope, headers: Headers) -> Visit:
-        login = [headers.get(name, b"").decode("latin-1") for name in _LOGIN]
+        login = login_of(headers)
         visit = Visit(await self._gate.identify(*login), login)
         if traceparent := headers.get(b"traceparent"):
             visit.traceparent = traceparent.decode("latin-1")
@@ -112,7 +111,7 @@ class McpDoor:
         self, visit: Visit, message: Message, headers: Headers, receive: Receive, send: Send
     ) -> None:
         if message.id is UNSET:
-            await _respond(send, 202, b"")
+            await respond(send, 202, b"")
             return
         current = protocol.is_current(message, headers)
         if message.method == "tools/call":
@@ -128,7 +127,7 @@ class McpDoor:
             result = self._describe(visit, message, current=current)
         if current:
             result |= self._complete
-        await _respond(send, 200, protocol.encode(id=message.id, result=result))
+        await respond(send, 200, protocol.encode(id=message.id, result=result))
 
     async def _call(self, visit: Visit, params: Json) -> Json:
         name, arguments = params.get("name"), params.get("arguments")
@@ -173,20 +172,10 @@ def _translate(error: ReachError) -> ProtocolError:
     return ProtocolError(code, error.message, status, {"reason": error.reason})
 
 
-async def _read_body(headers: Headers, receive: Receive) -> bytes:
+async def _read_json(headers: Headers, receive: Receive) -> bytes:
     if not headers.get(b"content-type", b"").lower().startswith(b"application/json"):
         raise ProtocolError(INVALID_REQUEST, "Send `Content-Type: application/json`.", 415)
-    body = bytearray()
-    while (part := await receive())["type"] == "http.request":
-        body += part["body"]
-        if len(body) > _MOST_BYTES:
-            raise ProtocolError(INVALID_REQUEST, "Arguments are at most 1 MiB.", 413)
-        if not part["more_body"]:
-            return bytes(body)
-    raise ProtocolError(INVALID_REQUEST, "The request broke off.")
-
-
-async def _respond(send: Send, status: int, body: bytes, *extra: tuple[bytes, bytes]) -> None:
-    headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
-    await send({"type": "http.response.start", "status": status, "headers": [*headers, *extra]})
-    await send({"type": "http.response.body", "body": body})
+    body = await read_body(receive, _MOST_BYTES)
+    if len(body) > _MOST_BYTES:
+        raise ProtocolError(INVALID_REQUEST, "Arguments are at most 1 MiB.", 413)
+    return body

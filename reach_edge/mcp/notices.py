@@ -25,7 +25,7 @@ _HEADERS = [
 
 class Notices:
     def __init__(self, doors: Doors, tools: Tools) -> None:
-        self._gate, self._url = doors.gate, doors.url
+        self._gate, self._stopping = doors.gate, doors.stopping
         self._tools = tools
         self._open: Counter[tuple[str, str]] = Counter()
 
@@ -66,13 +66,10 @@ class Notices:
         self, visit: Visit, send: Send, leaving: asyncio.Task[None], opening: bytes, notice: bytes
     ) -> None:
         listings, listed = self._tools.scope(visit).listings, self._tools.listing(visit)
-        mirror = self._gate.mirror
-        here = {each.id for each in mirror.catalog.members.values() if each.http == self._url}
         await _write(send, opening)
         written = monotonic()
         while not (await asyncio.wait([leaving], timeout=_RECHECK))[0]:
-            # An executor withdraws before it stops, and then waits for open requests to end.
-            if not here <= mirror.catalog.members.keys():
+            if self._stopping.is_set():
                 return
             before, visit.caller = visit.caller, await self._gate.identify(*visit.login)
             latest = self._tools.scope(visit).listings

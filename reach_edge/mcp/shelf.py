@@ -4,13 +4,13 @@ from itertools import islice
 from weakref import WeakKeyDictionary
 
 from agent_reach import jsontext
-from agent_reach.resources import Idempotency
-from agent_reach.tools import Format, Offer, alias, define
+from agent_reach.tools import Format, alias, define
 from agent_reach.v1.router_pb2 import Tool
 from reach_core.access.caller import Caller
 from reach_core.access.decision import confirmed_for
 from reach_core.catalog.card import Card
 from reach_core.catalog.model import Catalog, Scope
+from reach_core.catalog.offers import offer_of
 from reach_edge.mcp import fixed
 from reach_edge.mcp.protocol import Json
 
@@ -50,20 +50,5 @@ class Shelf:
         confirmed = frozenset(confirmed_for(caller, card))
         known = self._tools.get(card)
         if known is None or known[0] != confirmed:
-            known = self._tools[card] = confirmed, define(_offer(card, confirmed), Format.MCP)
+            known = self._tools[card] = confirmed, define(offer_of(card, confirmed), Format.MCP)
         return known[1]
-
-
-def _offer(card: Card, confirmed: frozenset[str]) -> Offer:
-    spec = card.spec
-    return Offer(
-        spec.name,
-        spec.description,
-        str(spec.effect),
-        spec.input_schema,
-        title=spec.display_name,
-        required=card.required,
-        confirmed=confirmed,
-        idempotent={each.idempotency for each in spec.entrypoints} == {Idempotency.NATURAL},
-        require_key=spec.require_key,
-    )

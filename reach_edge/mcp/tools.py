@@ -9,6 +9,7 @@ from agent_reach.tools import report, unpack
 from agent_reach.v1.router_pb2 import Tool
 from reach_core.access.caller import Caller
 from reach_core.access.decision import Facts, Request, choose_scope, decide
+from reach_core.access.rpcs import RPC_ROLES, require_role
 from reach_core.catalog.model import Entry, Scope
 from reach_core.ports import Invocation
 from reach_edge.doors import Doors
@@ -38,6 +39,8 @@ class Tools:
         self._shelf = Shelf()
 
     def scope(self, visit: Visit) -> Scope:
+        """Every look at the catalogue starts here, so the role is checked here."""
+        require_role(visit.caller, RPC_ROLES["ListTools"], "Using tools")
         try:
             return choose_scope(self._mirror.catalog, visit.caller, visit.env)
         except ReachError as error:

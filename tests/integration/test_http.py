@@ -158,3 +158,15 @@ async def test_a_parked_write_is_followed_to_its_end_and_sent_once(api, admin, p
     assert (await api("POST", "/v1/call/order.place", **write)).json()["replayed"]
     assert [each.json for each in provider.received] == [{"n": 9}]
     assert (await api("GET", "/v1/calls/none")).status_code == 404
+
+
+async def test_a_key_that_is_not_text_is_refused_and_never_taken_for_another(
+    stack, admin, provider
+):
+    await admin.apply([card("order.create", provider.url, effect="write")])
+    headers = {"authorization": f"Bearer {stack.admin_key}", "idempotency-key": b"order-\xe9"}
+    async with httpx.AsyncClient() as http:
+        refused = await http.post(f"{stack.http}/v1/call/order.create", headers=headers, json={})
+    assert refused.status_code == 400
+    assert "UTF-8" in refused.json()["error"]["message"]
+    assert not provider.received

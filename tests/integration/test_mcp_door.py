@@ -4,7 +4,7 @@ import asyncio
 import json
 import os
 import sys
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 
 import httpx
 import httpx2
@@ -262,10 +262,11 @@ async def test_reach_mcp_serves_a_desktop_client_from_its_snippet(
 async def test_reach_mcp_works_under_mutual_tls_and_outlives_bad_lines(make_stack, tmp_path):
     files = Authority(tmp_path / "tls").issue("server")
     tls = {"tls_cert": files.cert, "tls_key": files.key, "client_ca": files.ca}
-    await make_stack("registry", "executor", **tls)
+    stack = await make_stack("registry", "executor", **tls)
+    login = {"REACH_CLIENT_CERT": str(files.cert), "REACH_CLIENT_KEY": str(files.key)}
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-m", "reach_cli", "mcp", "--search"),
-        env=os.environ | {"REACH_CLIENT_CERT": str(files.cert), "REACH_CLIENT_KEY": str(files.key)},
+        env=os.environ | login | {"REACH_API_KEY": stack.admin_key},
         stdin=asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.PIPE,
     )
@@ -275,3 +276,38 @@ async def test_reach_mcp_works_under_mutual_tls_and_outlives_bad_lines(make_stac
     assert (broken["error"]["code"], batch["error"]["code"]) == (-32700, -32600)
     assert [tool["name"] for tool in listed["result"]["tools"]] == FIXED
     assert process.returncode == 0
+
+
+async def test_reach_mcp_never_falls_back_on_the_admins_key(key, provider):
+    process = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-m", "reach_cli", "mcp"),
+        **dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE),
+    )
+    asked = request("tools/call", name="payroll__read")["json"]
+    out, err = await process.communicate(json.dumps(asked).encode() + b"\n")
+    assert not provider.received
+    assert process.returncode
+    assert not out
+    assert b"reach api-key create" in err
+
+
+async def test_a_stream_ends_in_good_order_also_with_the_registry_down():
+    listen = request("subscriptions/listen", notifications={"toolsListChanged": True})
+    async with httpx.AsyncClient() as http, AsyncExitStack() as first:
+        settings = StackSettings(port=0, services=("registry",))
+        registry = await first.enter_async_context(Stack(settings))
+        http.headers["authorization"] = f"Bearer {registry.admin_key}"
+        async with Stack(StackSettings(port=0, http_port=0, services=("executor",))) as stack:
+            asked = http.build_request("POST", f"{stack.http}/mcp", **listen)
+            response = await http.send(asked, stream=True)
+            await first.aclose()
+        last = json.loads((await response.aread()).rpartition(b"data:")[2])
+    assert (last["id"], last["result"]["resultType"]) == (1, "complete")
+
+
+async def test_a_role_that_grpc_shows_no_tools_is_shown_none_here(http, admin):
+    await admin.apply([principal("vendor", "stock.*", roles=["provider"])])
+    http.headers["authorization"] = f"Bearer {await admin.create_api_key('vendor')}"
+    describe = {"name": "describe_capability", "arguments": {"name": "stock.query"}}
+    for asked in (request("tools/list"), request("tools/call", **describe)):
+        assert "Units of one SKU" not in (await http.post("/mcp", **asked)).text
