@@ -293,6 +293,7 @@ class Stack:
 
         tls = self._tls.http_context() if self._tls else None
         edge: ASGIApp = HttpEdge(self.gate, self._metrics)
+        doors = None
         if calls:
             loopback_only = is_loopback(self.settings.host)
             doors = Doors(self.gate, calls, self.http, loopback_only, self._connection)
@@ -300,6 +301,8 @@ class Stack:
         else:
             edge = with_probes(edge, lambda: self._ready)
         await self._cleanup.enter_async_context(serving(edge, listener, tls))
+        if doors:
+            self._cleanup.callback(doors.stopping.set)
 
     def _add(
         self, server: Server, service: str, rpc: Servicer, attach: Callable[[Any, Any], None]
