@@ -117,7 +117,12 @@ def _concerns(listed: _Listed, owner: str, agent: Caller | None) -> bool:
 
 def _score(listed: Mapping[Place, _Listed], last_day: Sequence[Usage]) -> Row:
     """A part that has nothing to be measured on is left out, and the others share its weight."""
-    states = {place: each.state for place, each in listed.items() if each.enabled}
+    states = {
+        place: each.state
+        for place, each in listed.items()
+        # A workflow has no health of its own, and its steps are counted already.
+        if each.enabled and not (each.card and each.card.flow)
+    }
     covered = sum(state in (State.HEALTHY, State.DEGRADED) for state in states.values())
     used = len(states.keys() & set(map(_place, last_day)))
     day = total(last_day)
@@ -140,7 +145,7 @@ def _capability(place: Place, listed: _Listed | None, tally: Tally) -> Row:
         "owner": shorten(listed.owner) if listed else "",
         "state": listed.state.value if listed else None,
         **tally.summary(),
-        "timeout_seconds": card.endpoints[0].timeout if card else None,
+        "timeout_seconds": card.endpoints[0].timeout if card and card.endpoints else None,
         "suggested_timeout_seconds": tally.suggested_timeout(),
     }
 

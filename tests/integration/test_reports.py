@@ -193,3 +193,15 @@ async def test_a_report_from_real_calls(make_stack, command, provider, monkeypat
     assert all(word in text for word in ("Reach Score: 100", "33.3%", "zebra", "admin (3)"))
     assert not any(word in text for word in ("hidden", "quartz", "\x1b"))
     assert "error" in await command("report", "--env", "dev")
+
+
+async def test_a_workflow_is_reported_and_scored_through_its_steps(make_stack, provider, command):
+    await make_stack()
+    flow = {"kind": "Workflow", "name": "flow", "env": "prod", "effect": "read"}
+    flow |= {"description": "Look once.", "steps": [{"id": "a", "call": "look"}]}
+    async with AsyncClient() as admin:
+        await admin.apply([card("look", provider.url), flow])
+        await admin.call("flow")
+    report = await command("report")
+    assert {each["name"] for each in report["most_called"]} == {"flow", "look"}
+    assert report["score"]["capabilities"] == 1
