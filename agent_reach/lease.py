@@ -12,11 +12,10 @@ from agent_reach.connection import Connection
 from agent_reach.durations import to_seconds
 from agent_reach.errors import ReachError, Reason
 from agent_reach.v1.registry_pb2 import RegisterRequest, RegisterResponse
-from agent_reach.waiting import within
+from agent_reach.waiting import PASSING, persistently, within
 
 log = logging.getLogger("agent_reach")
 
-_PASSING = {Reason.UNAVAILABLE, Reason.TIMEOUT, Reason.LEASE_EXPIRED}
 _REGISTER_TIMEOUT = 60.0
 _HEARTBEAT_TIMEOUT = 5.0
 
@@ -35,15 +34,7 @@ class Lease:
 
     async def acquire(self, patience: float) -> int:
         """Register and return the revision. Waits `patience` seconds for an absent registry."""
-        give_up = asyncio.get_running_loop().time() + patience
-        while True:
-            try:
-                revision = await self._register()
-                break
-            except ReachError as error:
-                if error.reason not in _PASSING or asyncio.get_running_loop().time() >= give_up:
-                    raise
-                await asyncio.sleep(0.2)
+        revision = await persistently(self._register, patience)
         self._keeper = asyncio.create_task(self._keep())
         return revision
 
@@ -84,7 +75,7 @@ class Lease:
                     log.warning("Cannot renew the lease, and will keep trying: %s", error.message)
                 complaint = error.reason
                 # Jitter spreads the return of many providers; a refusal is in no hurry.
-                await self._rest(random.uniform(0.1, 1) * (1 if error.reason in _PASSING else 10))
+                await self._rest(random.uniform(0.1, 1) * (1 if error.reason in PASSING else 10))
 
     async def _register(self) -> int:
         self._address = self._connection.address

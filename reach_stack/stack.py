@@ -18,6 +18,7 @@ from agent_reach.lease import Lease
 from agent_reach.tls import Tls
 from agent_reach.v1 import executor_pb2_grpc, prober_pb2_grpc, registry_pb2_grpc, router_pb2_grpc
 from agent_reach.v1.registry_pb2 import Member, RegisterRequest
+from agent_reach.waiting import persistently
 from reach_core.access.api_keys import new_key
 from reach_core.access.gate import Gate
 from reach_core.catalog.mirror import Mirror
@@ -213,10 +214,14 @@ class Stack:
             except (EtcdStartFailed, ProgramUnavailable) as error:
                 raise ReachError(Reason.UNAVAILABLE, str(error)) from None
         store = Store(await self._cleanup.enter_async_context(etcd_client(settings, target)))
-        await store.open()
+        # A cluster may be in an election. A lone etcd that does not answer is a mistake to report.
+        patience = _JOIN_PATIENCE if "," in target else 0.0
+        await persistently(store.open, patience)
         self._spawn(store.run())
         self.admin_key = self._key(self.settings.admin_key, "admin.key")
-        await install_first_keys(store, self.admin_key, service_key)
+        await persistently(
+            partial(install_first_keys, store, self.admin_key, service_key), patience
+        )
         gate = await self._start_mirror(Mirror(StoreFeed(store)))
         registry = RegistryService(store, gate.mirror)
         self._spawn(registry.run())

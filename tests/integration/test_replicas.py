@@ -11,6 +11,7 @@ from agent_reach import AsyncClient
 from agent_reach.home import Home
 from agent_reach.v1.executor_pb2 import GetStatsRequest, GetStatsResponse
 from tests.support.cards import card
+from tests.support.etcd_cluster import make_etcd_cluster  # noqa: F401
 from tests.support.valkey import Valkey
 from tests.support.waiting import eventually
 
@@ -159,3 +160,16 @@ async def test_workers_share_one_limit_and_end_with_their_parent(processes, prov
             return probe.connect_ex(("127.0.0.1", int(worker.address.split(":")[1])))
 
     await eventually(closed)
+
+
+async def test_a_registry_that_starts_without_a_quorum_waits_for_one(
+    make_etcd_cluster,  # noqa: F811
+    make_stack,
+):
+    cluster = await make_etcd_cluster(3)
+    for member in cluster.members:
+        member.kill()
+    starting = asyncio.create_task(make_stack("registry", **cluster.settings))
+    assert not (await asyncio.wait([starting], timeout=1.5))[0]
+    await asyncio.gather(*(member.start() for member in cluster.members))
+    assert (await starting).mirror.catalog.principals
