@@ -7,11 +7,9 @@ from agent_reach import jsontext
 from agent_reach.errors import ReachError, Reason
 from agent_reach.results import Result
 from executor_svc.call import Call
-from reach_core.access.decision import Decision
+from reach_core.access.decision import MAX_PREREQUISITE_DEPTH, Decision
 from reach_core.expressions import EvaluationError
 from reach_core.ports import Invocation
-
-MAX_DEPTH = 8
 
 
 async def check_prerequisites(
@@ -24,7 +22,7 @@ async def check_prerequisites(
         needed = entry.card_for(call.caller) if entry else None
         if needed is None:
             raise _stopped(f"{card.name} requires a capability that you may not use.")
-        if not needed.is_read or call.depth >= MAX_DEPTH:
+        if not needed.is_read or call.depth >= MAX_PREREQUISITE_DEPTH:
             fault = "leads round in a circle" if needed.is_read else "is not a read"
             raise _stopped(f"{card.name} requires {needed.name}, which {fault}.")
         try:

@@ -41,7 +41,8 @@ def unadmitted_draft(call: Call, given: dict[str, Any]) -> Entry:
 def claim_for(call: Call, given: dict[str, Any], decision: Decision, owner: str) -> Claim:
     """Raises the `ReachError` that refuses the call."""
     card, invocation = decision.card, call.invocation
-    if card.spec.require_key and not call.key:
+    # A step is sent once, and its id is the key that its provider gets.
+    if card.spec.require_key and not (call.key or call.depth):
         raise ReachError(
             Reason.IDEMPOTENCY_KEY_REQUIRED,
             f"{card.name} needs an idempotency key: any text that names this one write.",

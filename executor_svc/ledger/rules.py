@@ -287,9 +287,7 @@ def resolve(call_id: str, by: str, applied: bool, note: str, book: Book) -> Entr
     stuck = entry.is_failed_compensation or entry.waiting_for == OPERATOR
     if entry.state != State.UNKNOWN and not stuck:
         raise ReachError(Reason.CONFLICT, f"Call {call_id} is not in doubt: {_fate(entry)}")
-    if entry.waiting_for == OPERATOR and any(
-        each.settled is None for each in book.children(call_id)
-    ):
+    if entry.waiting_for == OPERATOR and any(map(_is_open, book.children(call_id))):
         raise ReachError(
             Reason.CONFLICT, f"A step of this run is still open. {entry.read_result().note}"
         )
@@ -330,10 +328,13 @@ def expire(book: Book, entry: Entry) -> Entry:
     return entry
 
 
-def conclude(book: Book, entry: Entry, result: Result) -> None:
-    """End a call that no executor is making just now, and so log it here."""
+def conclude(book: Book, entry: Entry, result: Result, logged: str = "") -> None:
+    """End a call that no executor is making just now, and so log it here.
+
+    Nothing is masked here, so `logged` stands in for an error that may quote a provider.
+    """
     _end(book, entry, result)
-    detail = {"message": result.error.message} if result.error and not result.error.status else {}
+    detail = {"message": logged or result.error.message} if result.error else {}
     book.log([_event(entry, "call", book.now, **detail)])
 
 
@@ -342,6 +343,16 @@ def _end(book: Book, entry: Entry, result: Result) -> None:
     if entry.state == State.UNKNOWN and entry.read_request().arguments is not None:
         entry.wake_at = book.now + 1  # its card may have a read that can tell
     book.put(entry)
+
+
+def _is_open(step: Entry) -> bool:
+    """A failed compensation is open until a person has said what became of it."""
+    return step.settled is None or (step.is_failed_compensation and not _was_resolved(step))
+
+
+def _was_resolved(entry: Entry) -> bool:
+    error = entry.read_result().error
+    return error is not None and error.reason == Reason.NOT_APPLIED
 
 
 def _holds_its_lock(entry: Entry, now: float) -> bool:

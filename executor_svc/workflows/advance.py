@@ -61,7 +61,8 @@ def advance(run_id: str, book: Book) -> tuple[Result | None, list[Entry]]:
         if not (following.cancel or following.launch):
             break
     if following.succeeded or following.compensated:
-        rules.conclude(book, run, _result(card, run, planner, following, book.now))
+        result = _result(card, run, planner, following, book.now)
+        rules.conclude(book, run, result, _why_failed(following))
     elif following.needs_person:
         _park(
             book,
@@ -154,7 +155,8 @@ def _result(card: Card, run: Entry, planner: Planner, following: Next, now: floa
     if following.failure:
         name, failed = following.failure
         cause = failed.error or Failure(Reason.INTERNAL, "")
-        undone = " Every earlier step is undone." if run.is_write else ""
+        but = f", except what is kept: {', '.join(kept)}" if (kept := planner.kept()) else ""
+        undone = f" Every earlier step is undone{but}." if run.is_write else ""
         message = f"Step {name} failed: {cause.message}{undone}"
         error = Failure(
             cause.reason,
@@ -170,8 +172,9 @@ def _result(card: Card, run: Entry, planner: Planner, following: Next, now: floa
         return run.new_result(Outcome.FAILED, error=Failure(answer.reason, answer.message))
     results = {name: child.result for name, child in planner.steps.items()}
     warnings = [f"{name}: {each}" for name, result in results.items() for each in result.warnings]
+    # Not the error's message: those who oversee the run may not read the provider's words.
     warnings += [
-        f"The optional step {name} failed: {r.error.message}"
+        f"The optional step {name} failed ({r.error.reason}), as call {r.call_id}."
         for name, r in results.items()
         if r.error
     ]

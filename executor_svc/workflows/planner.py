@@ -83,6 +83,18 @@ class Planner:
             },
         }
 
+    def kept(self) -> list[str]:
+        """The applied writes that a failure leaves as they are."""
+        return [
+            name
+            for name, child in self.steps.items()
+            if child.state == State.OK and child.is_write and self._is_kept(name)
+        ]
+
+    def _is_kept(self, name: str) -> bool:
+        spec = self._flow.stages[name].spec
+        return spec.keep and not spec.compensate
+
     def _forward(self) -> Next:
         following, ended = Next(), set[str]()
         spent: dict[str, float] = {}
@@ -111,13 +123,20 @@ class Planner:
         if doubt := self._doubt():
             return doubt
         applied = [pair for pair in self.steps.items() if pair[1].state == State.OK]
-        for name, child in sorted(applied, key=lambda pair: -pair[1].settled):
+        applied.sort(key=lambda pair: -pair[1].settled)
+        for position, (name, child) in enumerate(applied):
             stage = self._flow.stages[name]
             if not (stage.spec.compensate and stage.undo_args):
                 if child.is_write and not stage.spec.keep:
+                    standing = ", ".join(
+                        each
+                        for each, c in applied[position:]
+                        if c.is_write and not self._is_kept(each)
+                    )
                     return Next(
                         needs_person=f"Step {name} was applied and has no compensation. "
-                        "Put it right, then resolve the run."
+                        f"These writes still stand: {standing}. "
+                        "Undo them by hand, then resolve the run."
                     )
                 continue
             undo, following = self._latest(name + UNDO)

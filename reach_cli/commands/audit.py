@@ -96,10 +96,13 @@ def trace(
     id_: Annotated[str, typer.Argument(metavar="ID", help="A call id or a trace id.")],
     as_json: Json = False,
 ) -> None:
-    """Draw a call, or the calls of a trace: attempts, approval and resolution."""
+    """Draw a call, a run or the calls of a trace: attempts, approval and resolution."""
     with connected() as client:
-        asked = event_pb2.EventFilter(id=id_)
-        events = list(list_events(client.connection, asked, _LONGEST_TRACE + 1)) if id_ else []
+        events = _events_of(client.connection, id_) if id_ else []
+        if run := next(
+            (each for each in events if each["call_id"] == id_ and _begins_run(each)), None
+        ):
+            events = _events_of(client.connection, run["trace_id"])
     if not events:
         raise ReachError(
             Reason.NOT_FOUND,
@@ -119,6 +122,16 @@ def trace(
             _draw(event, start_of(event) - begin, span)
     if more:
         say(f"These are the last {_LONGEST_TRACE:,} events. `reach audit --id` has them all.")
+
+
+def _events_of(connection: Connection, id_: str) -> list[Event]:
+    return list(list_events(connection, event_pb2.EventFilter(id=id_), _LONGEST_TRACE + 1))
+
+
+def _begins_run(event: Event) -> bool:
+    """Any other pending call says what it waits for."""
+    pending = event["kind"] == "call" and event["outcome"] == "PENDING"
+    return pending and "waiting_for" not in event["detail"]
 
 
 def _export(events: Iterable[Event], form: Format) -> None:

@@ -1,5 +1,6 @@
 """`simulate`: what a change would have decided of the calls and intents in the audit log."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -25,6 +26,8 @@ app = typer.Typer()
 _PATIENCE = 600.0
 # How the audit log marks what it masked or cut short.
 _MARKS = ("***", "…")
+# The executor gives these intents to steps and prerequisites. No one searched for them.
+_is_label = re.compile(r"(step \S+ of|required by) \S+").fullmatch
 
 
 @app.command()
@@ -101,7 +104,7 @@ def _cases(events: Iterable[Event]) -> Iterator[SimulatedCase]:
             end_user=event["end_user"],
         )
         case.time.FromJsonString(event["time"])
-        if intent := detail.get("intent"):
+        if (intent := detail.get("intent")) and not _is_label(intent):
             search = SimulatedCase(intent=intent)
             search.MergeFrom(case)
             yield search

@@ -1,6 +1,7 @@
 """Workflows, judged by the provider's log."""
 
 import asyncio
+import re
 
 import pytest
 from aiohttp import web
@@ -8,6 +9,7 @@ from aiohttp import web
 from agent_reach import ReachError
 from agent_reach.v1 import executor_pb2 as pb
 from executor_svc.ledger import queries
+from reach_cli.main import run
 from tests.support.cards import card
 from tests.support.provider import drop
 from tests.support.waiting import eventually
@@ -232,3 +234,80 @@ async def test_a_step_waits_for_approval_under_the_workflow_that_the_run_began_w
 async def test_a_workflow_is_checked_on_apply(admin, shop, steps, effect, message):
     with pytest.raises(ReachError, match=message):
         await admin.apply([workflow("bad", steps, effect)])
+
+
+async def test_a_card_that_requires_a_key_can_be_a_step(admin, shop):
+    await admin.apply([card("charge", shop.url + "/charge", effect="write", require_key=True)])
+    assert (await admin.call("place", {"sku": "A"})).ok
+    assert shop.log() == ["reserve", "charge", "ship"]
+
+
+async def test_a_failed_run_names_the_writes_that_it_keeps(admin, shop):
+    steps = [{"id": "a", "call": "charge", "keep": True}, STEPS[0], STEPS[2]]
+    await admin.apply([workflow("keeping", steps)])
+    shop.faults["ship"] = [422]
+    message = (await admin.call("keeping")).error.message
+    assert message.endswith("Every earlier step is undone, except what is kept: a.")
+
+
+async def test_a_person_is_told_of_every_write_that_is_theirs_to_undo(admin, shop):
+    await admin.apply([workflow("rash", [STEPS[0], {"id": "b", "call": "charge"}, STEPS[2]])])
+    shop.faults["ship"] = [422]
+    assert "still stand: b, reserve." in (await admin.call("rash")).note
+
+
+async def test_a_run_cannot_be_closed_over_a_failed_compensation(admin, shop):
+    shop.faults |= {"ship": [422], "refund": [422]}
+    paused = await admin.call("place", {"sku": "A"})
+    undo = (await steps_of(admin, paused.call_id))["charge:undo"]
+    with pytest.raises(ReachError, match=undo.call_id):
+        await admin.resolve(paused.call_id, applied=False)
+
+
+async def test_a_run_does_not_repeat_to_overseers_what_its_step_masks(admin, client_for, shop):
+    guarded = {"effect": "write", "sensitive": ["phone"], "requires": [{"call": "look"}]}
+    text = {"id": "text", "call": "text", "args": "{phone: steps.a.id}"}
+    first = {"id": "a", "call": "reserve", "keep": True}
+    await admin.apply(
+        [
+            card("text", shop.url + "/text", **guarded),
+            workflow("must", [first, text]),
+            workflow("may", [first, text | {"optional": True}]),
+        ]
+    )
+    shop.faults["look"] = [lambda _: web.json_response({"message": "reserve-1?"}, status=422)] * 2
+    failed, passed = await admin.call("must"), await admin.call("may")
+    assert "reserve-1" in failed.error.message
+
+    asked = pb.ListEventsRequest(filter={"id": failed.call_id, "outcome": "FAILED"})
+    [event] = (await admin.connection.call(asked, pb.ListEventsResponse)).events
+    assert "reserve-1" not in str(event)
+    approver = await client_for("approver", roles=["approver"])
+    [seen] = await approver.calls(capability="may")
+    assert seen.result.warnings == passed.warnings
+    assert "text failed" in passed.warnings[-1]
+    assert "reserve-1" not in passed.warnings[-1]
+
+
+async def test_the_trace_of_a_run_draws_its_steps(admin, shop, capsys):
+    async def drawn(call_id):
+        capsys.readouterr()
+        assert await asyncio.to_thread(run, ["trace", call_id]) == 0
+        return re.findall(r"^(\w+) 1\.0\.0 in prod", capsys.readouterr().out, re.MULTILINE)
+
+    done = await admin.call("place", {"sku": "A"})
+    await eventually(lambda: _has_events(admin, done.call_id, 2))
+    assert await drawn(done.call_id) == ["place", "reserve", "charge", "ship"]
+    assert await drawn((await steps_of(admin, done.call_id))["ship"].call_id) == ["ship"]
+
+
+async def test_a_simulation_does_not_search_for_the_labels_of_steps(admin, shop, capsys):
+    done = await admin.call("place", {"sku": "A"})
+    await eventually(lambda: _has_events(admin, done.call_id, 2))
+    await asyncio.to_thread(run, ["simulate", "--without", "look"])
+    assert "Of 4 calls and 0 intents" in capsys.readouterr().out
+
+
+async def _has_events(client, call_id, count):
+    asked = pb.ListEventsRequest(filter={"id": call_id})
+    return len((await client.connection.call(asked, pb.ListEventsResponse)).events) == count
