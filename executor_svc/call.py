@@ -45,6 +45,7 @@ class Call:
         "id",
         "invocation",
         "key",
+        "sensitive",
         "started",
         "trace_id",
         "traceparent",
@@ -60,6 +61,8 @@ class Call:
         self.env = self.version = ""
         self.card: Card | None = None
         self.arguments: dict[str, Any] | None = None
+        # The fields that are sensitive to the capabilities that its card calls.
+        self.sensitive: frozenset[str] = frozenset()
         # The idempotency key, hashed with its scope so that no two callers' keys can meet.
         self.key = ""
         self.cost = 0.0

@@ -190,4 +190,6 @@ def _result(caller: Caller, entry: Entry) -> Result:
         result.data, result.attempts = None, []
         if result.error and result.error.status:  # the provider's words may echo an argument
             result.error.message = f"The provider answered {result.error.status}."
+        elif result.error and result.error.reason == Reason.PREREQUISITE_FAILED:
+            result.error.message = "A prerequisite failed. The audit log has its call."
     return result

@@ -26,6 +26,7 @@ from executor_svc.db.database import StoreUnavailable
 from executor_svc.delivery.courier import REFUSALS, Courier
 from executor_svc.events.audit import events_of
 from executor_svc.events.log import EventLog
+from executor_svc.events.sensitive import inherited_by
 from executor_svc.ledger import rules
 from executor_svc.ledger.book import Needs
 from executor_svc.ledger.drafts import claim_for, unadmitted_draft
@@ -127,6 +128,8 @@ class Pipeline:
         scope = choose_scope(catalog, caller, invocation.env)
         entry = scope.find(invocation.name, caller)
         call.env, call.card, call.arguments = scope.env, entry.card if entry else None, given
+        if call.card and (call.card.flow or call.card.requires):
+            call.sensitive = inherited_by(scope, call.card)
         if invocation.idempotency_key:
             call.key = call.scoped("key", invocation.idempotency_key)
         facts = Facts(self._mirror.silence(), time())

@@ -34,18 +34,24 @@ class _Profile:
 _profiles: WeakKeyDictionary[Card, _Profile] = WeakKeyDictionary()
 
 
-def shown_arguments(card: Card | None, arguments: dict[str, Any] | None) -> Any:
-    return _shown(card, _redactor(_profile(card) if card else None, arguments))
+def shown_arguments(
+    card: Card | None, arguments: dict[str, Any] | None, inherited: frozenset[str] = frozenset()
+) -> Any:
+    return _shown(card, _redactor(_profile(card) if card else None, arguments, inherited))
 
 
-def shown_intent(card: Card, arguments: dict[str, Any], intent: str) -> str:
-    return intent and _redactor(_profile(card), arguments).callers_text(intent, _LONGEST_INTENT)
+def shown_intent(
+    card: Card, arguments: dict[str, Any], intent: str, inherited: frozenset[str]
+) -> str:
+    return intent and _redactor(_profile(card), arguments, inherited).callers_text(
+        intent, _LONGEST_INTENT
+    )
 
 
 def events_of(call: Call, result: Result) -> list[Event]:
     caller, invocation, card = call.caller, call.invocation, call.card
     profile = _profile(card) if card else None
-    redactor = _redactor(profile, call.arguments)
+    redactor = _redactor(profile, call.arguments, call.sensitive)
     error = result.error
     detail = {"name": cut(invocation.name, _LONGEST_NAME), "arguments": _shown(card, redactor)}
     if error or result.warnings or len(call.attempts) > 1:
@@ -132,8 +138,11 @@ def _profile(card: Card) -> _Profile:
         return _profiles.setdefault(card, _Profile(card))
 
 
-def _redactor(profile: _Profile | None, arguments: dict[str, Any] | None) -> Redactor:
-    return Redactor(profile.sensitive if profile else frozenset(), arguments)
+def _redactor(
+    profile: _Profile | None, arguments: dict[str, Any] | None, inherited: frozenset[str]
+) -> Redactor:
+    own = profile.sensitive if profile else frozenset()
+    return Redactor(own | inherited if inherited else own, arguments)
 
 
 def _shown(card: Card | None, redactor: Redactor) -> Any:

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from reach_core.catalog.card import Card
+from reach_core.catalog.model import Scope
 
 _words = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])").findall
 _SEPARATORS = re.compile(r"[\W_]+")
@@ -22,6 +23,8 @@ _has_usual_part = re.compile(
     "token(value|string|key|[0-9]*)$|(access|refresh|auth|api)tokens$"
     "|密码|密碼|口令|密钥|密鑰|秘钥|私钥|令牌|验证码|身份证|身份證|证件号|护照号|卡号|卡號|银行卡"
 ).search
+_KEY = re.compile(r'"?([\w-]+)"?\s*:')
+_ARGUMENT = re.compile(r'args(?:\."?([\w-]+)"?)+')
 _WRAPPERS = ("allOf", "anyOf", "oneOf", "items", "prefixItems", "additionalProperties")
 
 
@@ -44,6 +47,29 @@ def declared_by(card: Card) -> frozenset[str]:
     for schema in (card.spec.input_schema, card.spec.output_schema):
         names += [name for name, each in _properties(schema) if _is_marked(each, schema)]
     return frozenset(map(fold, names))
+
+
+def inherited_by(scope: Scope, card: Card) -> frozenset[str]:
+    """What is sensitive to its steps and prerequisites, and the arguments that they get as such."""
+    names: set[str] = set()
+    expressions, cards = [], [card]
+    for each in cards:
+        undoing = [step.compensate for step in each.spec.steps if step.compensate]
+        called = [(part.call, part.args) for part in each.spec.steps]
+        called += [(part.call, part.args) for part in undoing]
+        called += [(part.call, part.args) for part in each.spec.requires]
+        for name, expression in called:
+            expressions.append(expression or "")
+            if (entry := scope.find(name)) and entry.card and entry.card not in cards:
+                cards.append(entry.card)
+                names |= declared_by(entry.card)
+    # Innermost first, since a value may be renamed at each level.
+    for text in reversed(expressions):
+        _, *pieces = _KEY.split(text)
+        for key, value in zip(pieces[::2], pieces[1::2], strict=True):
+            if is_sensitive(key, frozenset(names)):
+                names.update(map(fold, _ARGUMENT.findall(value)))
+    return frozenset(names)
 
 
 def _properties(schema: Any) -> Iterator[tuple[str, Any]]:

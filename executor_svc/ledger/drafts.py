@@ -51,8 +51,8 @@ def claim_for(call: Call, given: dict[str, Any], decision: Decision, owner: str)
         invocation.name,
         call.trace_id,
         card.spec.version,
-        shown_arguments(card, decision.arguments),
-        shown_intent(card, decision.arguments, invocation.intent),
+        shown_arguments(card, decision.arguments, call.sensitive),
+        shown_intent(card, decision.arguments, invocation.intent, call.sensitive),
         invocation.expected_version,
         invocation.defer,
     )

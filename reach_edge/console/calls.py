@@ -33,6 +33,8 @@ async def call(visit: Visit) -> Page:
             raise record
         message = f"You can see no call or trace {shorten(visit['id'], 60)!r}."
         raise ReachError(Reason.NOT_FOUND, f"{message} Events are kept for 30 days.")
+    if isinstance(steps, Listed) and steps.rows and not isinstance(record, ReachError):
+        events = await panel(visit.events(_LONGEST_TRACE, id=record.result.trace_id))
     trace: list[Event] = sorted(events.rows, key=start_of) if isinstance(events, Listed) else []
     begin, span = extent(trace) if trace else (0.0, 0.0)
     values = {

@@ -311,3 +311,16 @@ async def test_a_simulation_does_not_search_for_the_labels_of_steps(admin, shop,
 async def _has_events(client, call_id, count):
     asked = pb.ListEventsRequest(filter={"id": call_id})
     return len((await client.connection.call(asked, pb.ListEventsResponse)).events) == count
+
+
+async def test_what_is_sensitive_to_a_step_is_masked_in_its_run(admin, shop, command):
+    steps = [{"id": "a", "call": "pay", "args": "{salary: args.amount, n: args.n}"}]
+    await admin.apply(
+        [card("pay", shop.url, effect="write", sensitive=["salary"]), workflow("payroll", steps)]
+    )
+    await admin.apply([workflow("outer", [{"id": "a", "call": "payroll"}])])
+    run = await admin.call("outer", {"amount": "marker-1", "salary": "marker-2", "n": "plain"})
+
+    assert shop.received[0].json == {"salary": "marker-1", "n": "plain"}
+    shown = str([await command("calls"), await command("trace", run.call_id)])
+    assert ("marker" in shown, "plain" in shown) == (False, True)
