@@ -3,6 +3,9 @@ import signal
 
 import pytest
 
+# Before gRPC loads. Its fork handlers can crash a child that is started as another user.
+os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+
 pytest_plugins = [
     "tests.support.stacks",
     "tests.support.databases",
