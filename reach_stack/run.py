@@ -1,6 +1,7 @@
 """A `Stack` as a process: on uvloop, until a signal."""
 
 import asyncio
+import ctypes
 import gc
 import os
 import resource
@@ -19,6 +20,7 @@ from reach_stack.stack import Stack
 # Calls free their objects by reference count; collecting at Python's usual 700 would only rescan
 # the catalogue.
 _COLLECT_AFTER = 50_000
+_M_ARENA_MAX, _ARENAS = -8, 2
 
 
 def run(settings: StackSettings, on_ready: Callable[[Stack], None]) -> None:
@@ -28,6 +30,9 @@ def run(settings: StackSettings, on_ready: Callable[[Stack], None]) -> None:
     # Letting each run until it waits makes them work in batches. New threads inherit it.
     with suppress(AttributeError, OSError):  # Linux only
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    # glibc gives threads up to 8 heaps a core, and each keeps what an index build once took.
+    with suppress(AttributeError):
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, _ARENAS)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):  # macOS reports a limit that it then refuses
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
