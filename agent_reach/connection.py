@@ -179,7 +179,7 @@ class Connection:
         """One unary RPC. `address` picks a member instead of letting discovery choose."""
         service, path = _RPCS[request.DESCRIPTOR.full_name]
         metadata = self._presenting(session, workspace, traceparent)
-        tried: list[str] = []
+        tried: dict[str, ReachError | None] = {}
         target = address or await self._first(service)
         while True:
             method = self._callable(target, "unary_unary", path, response)
@@ -198,7 +198,7 @@ class Connection:
     ) -> AsyncGenerator[M, None]:
         """One server stream."""
         service, path = _RPCS[request.DESCRIPTOR.full_name]
-        tried: list[str] = []
+        tried: dict[str, ReachError | None] = {}
         target = await self._first(service)
         while True:
             method = self._callable(target, "unary_stream", path, response)
@@ -287,11 +287,16 @@ class Connection:
         return target or self._routes.pick(service, time.monotonic()) or self._routes.seeds[0]
 
     async def _next(
-        self, service: str, target: str, error: Any, tried: list[str], again: bool
+        self,
+        service: str,
+        target: str,
+        error: Any,
+        tried: dict[str, ReachError | None],
+        again: bool,
     ) -> str:
         """Another address for a request that never ran or may be sent `again`; else raises."""
         code, failure = error.code(), self.explain(error, target)
-        tried.append(target)
+        tried[target] = None if code is grpc.StatusCode.UNIMPLEMENTED else failure
         # A server that is stopping cancels the requests that it has not begun.
         lost = code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
         unsent = lost and "failed to connect" in (error.details() or "")
@@ -312,7 +317,8 @@ class Connection:
                 await self.members(_REFRESH_TIMEOUT if lost else 5.0)
         if following := self._routes.pick(service, time.monotonic(), tried):
             return following
-        raise failure from None
+        # Why a member failed says more than that another address has no such service.
+        raise next(filter(None, tried.values()), failure) from None
 
     def _callable(self, address: str, shape: str, path: str, response: type[Message]) -> Any:
         if (found := self._callables.get((address, path))) is None:

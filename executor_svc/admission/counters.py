@@ -57,11 +57,11 @@ class Counters:
 
     async def take(self, limits: Sequence[Limit], max_wait: float, *, strict: bool) -> list[float]:
         """See `draw`. Without the store, a `strict` call is refused and others count in memory."""
-        return await self._count(limits, partial(draw, limits, max_wait), strict)
+        return await self._count(limits, lambda each: partial(draw, each, max_wait), strict)
 
     async def give_back(self, limits: Sequence[Limit]) -> None:
         with suppress(ReachError):
-            await self._count(limits, partial(refund, limits), strict=False)
+            await self._count(limits, lambda each: partial(refund, each), strict=False)
 
     async def generation(self, key: str) -> tuple[int, float] | None:
         """Changes with each `outdate` on any executor. None if that cannot be known now."""
@@ -137,8 +137,12 @@ class Counters:
         return self._alone
 
     async def _count(
-        self, limits: Sequence[Limit], step: Callable[[Buckets, float], T], strict: bool
+        self,
+        limits: Sequence[Limit],
+        step_for: Callable[[Sequence[Limit]], Callable[[Buckets, float], T]],
+        strict: bool,
     ) -> T:
+        step = step_for(limits)
         lasting = any(limit.until for limit in limits)
         if self._is_alone():
             outcome = step(self._memory, self._clock())
@@ -155,7 +159,12 @@ class Counters:
         except ReachError:
             if strict or lasting:
                 raise
-            return step(self._memory, self._clock())
+            # The others count alone too, so each may spend only its share.
+            shares = [
+                e._replace(cost=min(e.cost * self.executors, max(e.capacity, e.cost)))
+                for e in limits
+            ]
+            return step_for(shares)(self._memory, self._clock())
 
     async def _shared(
         self, keys: Collection[str], step: Callable[[Buckets, float], T], *, strict: bool

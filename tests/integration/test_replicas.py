@@ -10,6 +10,7 @@ import pytest
 from agent_reach import AsyncClient
 from agent_reach.home import Home
 from agent_reach.v1.executor_pb2 import GetStatsRequest, GetStatsResponse
+from executor_svc.admission import counters
 from tests.support.cards import card
 from tests.support.etcd_cluster import make_etcd_cluster  # noqa: F401
 from tests.support.valkey import Valkey
@@ -26,8 +27,9 @@ async def valkey(own_environment, monkeypatch, tmp_path):
 
 
 @pytest.fixture
-async def pair(make_stack):
+async def pair(make_stack, monkeypatch):
     """Returns a client of each of two executors."""
+    monkeypatch.setattr(counters, "_PATIENCE", 30)  # a busy disk is not a lost store
     async with AsyncExitStack() as cleanup:
 
         async def make():
@@ -71,7 +73,8 @@ async def test_without_valkey_writes_under_a_quota_stop_and_reads_go_on(
 
     assert (await one.call("sell", {"n": 2})).error.reason == "UNAVAILABLE"
     assert len(replica.received) == sent
-    assert (await two.call("sms")).ok
+    results = [await client.call("sms") for client in [one, two] * 20]
+    assert sum(each.ok for each in results) == 20
     assert [(await two.call("stock")).cached for _ in range(2)] == [False, False]
 
 

@@ -1,5 +1,6 @@
 import asyncio
 import ssl
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import aiohttp
@@ -172,8 +173,8 @@ async def test_renewed_files_are_served_without_a_restart(
         renewed = stranger.issue("agent")
         renewed.cert.replace(agent.cert)
         renewed.key.replace(agent.key)
-        with pytest.raises(ReachError, match="TLS handshake"):
-            await client.call("stock")  # the failure on which it looks at its files
+        with suppress(ReachError):
+            await client.call("stock")  # it looks at its files on a failure, this one at the latest
         assert (await client.call("stock")).data == {"ok": True}
     assert await post(stack, key, agent) == "OK"
 

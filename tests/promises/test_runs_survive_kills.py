@@ -63,14 +63,18 @@ async def test_a_run_ends_compensated_or_paused_wherever_it_is_killed(
 
         async def at_rest():
             [run] = await admin.calls(capability="place", limit=1)
-            assert run.arguments == {"sku": key}
             ended = run.result.outcome != "PENDING" or run.result.waiting_for == "operator"
             return run if ended else None
 
-        return await eventually(at_rest), [each.target[1:] for each in provider.received]
+        run = await eventually(at_rest)
+        log = [each.target[1:] for each in provider.received]
+        return run if run.arguments == {"sku": key} else None, log
 
     async def judge(run, log):
         assert log == WHOLE[: len(log)], "a step was repeated or left out"
+        if run is None:  # it died before it had a record
+            assert not log
+            return None
         if run.result.outcome == "FAILED":
             assert log in ([], WHOLE)
         elif run.result.outcome == "PENDING":
