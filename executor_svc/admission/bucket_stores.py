@@ -105,7 +105,8 @@ class ValkeyBuckets:
                 if "Connection" in str(error) or "Timeout" in str(error):
                     cause = "the connection broke"
                     break
-            except (ValkeyError, OSError) as error:
+            # uvloop raises RuntimeError for a write to a connection that has just closed.
+            except (ValkeyError, OSError, RuntimeError) as error:
                 cause = type(error).__name__
                 break
         raise ReachError(

@@ -138,8 +138,15 @@ def streaming(
             self._streams.difference_update(tasks)
             for task in tasks:
                 task.cancel()
+                task.add_done_callback(_ignore_end)
 
     return handle
+
+
+def _ignore_end(task: asyncio.Task[None]) -> None:
+    """A write to a client that has just left fails after its handler has gone."""
+    if not task.cancelled():
+        task.exception()
 
 
 def presentable(error: Exception) -> ReachError:
