@@ -282,7 +282,8 @@ class Connection:
         if service != "registry" and self._routes.wants_members(time.monotonic()):
             with suppress(ReachError):
                 await self.members(_REFRESH_TIMEOUT)
-        if (target := self._routes.pick(service, time.monotonic())) is None:
+        target = self._routes.pick(service, time.monotonic())
+        if target is None and service != "registry":
             await self.members()
         return target or self._routes.pick(service, time.monotonic()) or self._routes.seeds[0]
 

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from agent_reach import AsyncClient
+from agent_reach import AsyncClient, ReachError
 from agent_reach.home import Home
 from agent_reach.v1.executor_pb2 import GetStatsRequest, GetStatsResponse
 from executor_svc.admission import counters
@@ -176,3 +176,12 @@ async def test_a_registry_that_starts_without_a_quorum_waits_for_one(
     assert not (await asyncio.wait([starting], timeout=1.5))[0]
     await asyncio.gather(*(member.start() for member in cluster.members))
     assert (await starting).mirror.catalog.principals
+
+
+async def test_a_client_of_a_lone_executor_goes_on_after_it_finds_no_registry_there(pair, provider):
+    one, two = await pair()
+    await one.apply([card("stock", provider.url)])
+    for _ in range(2):
+        with pytest.raises(ReachError, match="No registry is running there"):
+            await two.connection.members()
+    assert (await two.call("stock")).ok
