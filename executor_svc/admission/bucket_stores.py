@@ -21,7 +21,8 @@ _UPSERT = " ON CONFLICT (key) DO UPDATE SET " + ",".join(
 )
 _PREFIX = "reach:1:"
 _TRIES = 50
-_VALKEY_TIMEOUT = 0.5
+# Long enough for a busy machine. A read gives up sooner, by its own patience.
+_VALKEY_TIMEOUT = 3.0
 
 
 class BucketStore(Protocol):
