@@ -30,6 +30,11 @@ def document_of(stored: pb.StoredResource) -> dict[str, Any]:
     )
 
 
+def add_documents(request: pb.ApplyRequest, documents: Iterable[object]) -> None:
+    for document in documents:
+        request.resources.add(json=jsontext.encode(document).decode())
+
+
 class Management:
     """A method that changes something returns once every executor serves the change."""
 
@@ -40,9 +45,7 @@ class Management:
     ) -> Changes:
         """Apply resources, all or none."""
         request = pb.ApplyRequest(dry_run=dry_run)
-        for each in resources:
-            document = each if isinstance(each, Mapping) else each.document()
-            request.resources.add(json=jsontext.encode(document).decode())
+        add_documents(request, (e if isinstance(e, Mapping) else e.document() for e in resources))
         return await self._served(
             await self.connection.call(request, pb.ApplyResponse, timeout=_LONGEST_APPLY)
         )

@@ -10,6 +10,7 @@ pytest_plugins = [
     "tests.support.stacks",
     "tests.support.databases",
     "tests.support.etcd",
+    "tests.support.etcd_cluster",
     "tests.support.provider",
 ]
 

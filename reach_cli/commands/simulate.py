@@ -12,6 +12,7 @@ from agent_reach import jsontext
 from agent_reach.client import AsyncClient
 from agent_reach.connection import finish
 from agent_reach.errors import ReachError, shorten
+from agent_reach.management import add_documents
 from agent_reach.v1 import event_pb2, registry_pb2
 from agent_reach.v1.simulation_pb2 import SimulatedCase, SimulateRequest, SimulateResponse
 from reach_cli.events import WHEN, list_events, read_moment
@@ -79,8 +80,7 @@ def _records(client: AsyncClient, paths: list[Path], env: str) -> Iterable[regis
 
     documents = read_documents(paths, env=env)
     request = registry_pb2.ApplyRequest(dry_run=True, return_records=True)
-    for each in documents:
-        request.resources.add(json=jsontext.encode(each.value).decode())
+    add_documents(request, (each.value for each in documents))
     try:
         return finish(
             client.connection.call(request, registry_pb2.ApplyResponse, timeout=_PATIENCE)

@@ -24,7 +24,6 @@ from tests.chaos.cluster import MANNERS, VICTIMS, Cluster
 from tests.chaos.mixed import STEADY, Mixed
 from tests.chaos.provider_log import ProviderLog
 from tests.chaos.traffic import Traffic, Write
-from tests.support.etcd_cluster import make_etcd_cluster  # noqa: F401
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and 127.0.0.2")
@@ -65,7 +64,7 @@ async def audit_log(admin):
 
 @pytest.mark.timeout(300 + 2 * SECONDS)
 async def test_the_seven_promises_hold_while_every_part_is_struck(
-    make_etcd_cluster,  # noqa: F811
+    make_etcd_cluster,
     make_provider,
     tmp_path,
     tmp_path_factory,

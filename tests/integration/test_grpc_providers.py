@@ -21,7 +21,7 @@ from reach_core.protobuf.descriptors import pool_of, read_set
 from reach_core.protobuf.method import Method
 from tests.support.cards import credential
 from tests.support.certificates import Authority
-from tests.support.etcd_cluster import PASSWORD, USER, make_etcd_cluster  # noqa: F401
+from tests.support.etcd_cluster import PASSWORD, USER
 from tests.support.stacks import free_port
 from tests.support.waiting import eventually
 
@@ -307,7 +307,7 @@ def write_descriptor_set(root, path: Path):
 
 
 async def test_etcd_is_written_and_read_through_reach(
-    make_etcd_cluster,  # noqa: F811
+    make_etcd_cluster,
     admin,
     command,
     tmp_path,

@@ -12,7 +12,6 @@ from agent_reach.home import Home
 from agent_reach.v1.executor_pb2 import GetStatsRequest, GetStatsResponse
 from executor_svc.admission import counters
 from tests.support.cards import card
-from tests.support.etcd_cluster import make_etcd_cluster  # noqa: F401
 from tests.support.valkey import Valkey
 from tests.support.waiting import eventually
 
@@ -166,7 +165,7 @@ async def test_workers_share_one_limit_and_end_with_their_parent(processes, prov
 
 
 async def test_a_registry_that_starts_without_a_quorum_waits_for_one(
-    make_etcd_cluster,  # noqa: F811
+    make_etcd_cluster,
     make_stack,
 ):
     cluster = await make_etcd_cluster(3)

@@ -13,7 +13,7 @@ from reach_stack.settings import StackSettings
 from reach_stack.stack import Stack
 from tests.support.cards import card
 from tests.support.certificates import Authority, client_context
-from tests.support.etcd_cluster import PASSWORD, make_etcd_cluster  # noqa: F401
+from tests.support.etcd_cluster import PASSWORD
 from tests.support.waiting import eventually
 
 SERVICES = ("registry", "router", "executor", "prober")
@@ -30,7 +30,7 @@ def stranger(tmp_path):
 
 
 @pytest.fixture
-def cluster(make_etcd_cluster):  # noqa: F811
+def cluster(make_etcd_cluster):
     return make_etcd_cluster
 
 
