@@ -24,14 +24,15 @@ class Postgres:
     def __init__(self):
         self.folder = Path(tempfile.mkdtemp(prefix="reach-pg-"))
         self.port = free_port()
-        self._bin = asyncio.run(find_program("initdb", package="postgresql")).resolve().parent
+        with pytest.MonkeyPatch.context() as patch:
+            if os.geteuid() == 0:  # conda-forge's build cannot be moved, and nobody must read it
+                patch.setenv("XDG_CACHE_HOME", "/var/cache")
+            self._bin = asyncio.run(find_program("initdb", package="postgresql")).resolve().parent
         self._as = {"cwd": self.folder, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         if os.geteuid() == 0:
             nobody = pwd.getpwnam("nobody")
             self._as |= {"user": nobody.pw_uid, "group": nobody.pw_gid}
             os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
-            if any(not parent.stat().st_mode & 0o001 for parent in self._bin.parents):
-                self._bin = shutil.copytree(self._bin.parent, self.folder / "program") / "bin"
         options = ["-U", "reach", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"]
         subprocess.run([self._bin / "initdb", "-D", "data", *options], check=True, **self._as)
         self.start()
