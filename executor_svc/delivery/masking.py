@@ -16,14 +16,31 @@ _SHORTEST_MASKED = 6
 
 
 def spellings(*secrets: str) -> tuple[str, ...]:
-    """As they are, and as a URL, a page or JSON within a text would quote them."""
+    """As they are, in Base64, and as a URL, a page or JSON within a text would quote them."""
     forms = set()
     for each in secrets:
         if len(each) >= _SHORTEST_MASKED:
             in_json = json.dumps(each)[1:-1]
             forms |= {each, quote(each), quote(each, ""), quote_plus(each), html.escape(each)}
             forms |= {in_json, in_json.replace("/", "\\/")}
+            forms |= base64_spellings(each)
     return tuple(forms)
+
+
+def base64_spellings(secret: str) -> set[str]:
+    """What any Base64 text holds if the secret is among its bytes, wherever that starts."""
+    if len(secret) < _SHORTEST_MASKED:
+        return set()
+    raw, forms = secret.encode(errors="replace"), set()
+    for lead in range(3):
+        # A character stands for 6 bits, so one at either end may depend on a neighbouring byte.
+        first, last = (8 * lead + 5) // 6, 8 * (lead + len(raw)) // 6
+        core = base64.b64encode(bytes(lead) + raw)[first:last].decode()
+        forms.add(core)
+        if not core.isalnum():
+            url_safe = core.replace("+", "-").replace("/", "_")
+            forms |= {url_safe, quote(core), quote(core, ""), core.replace("/", "\\/")}
+    return forms
 
 
 def mask_answer(answer: Answer, secrets: tuple[str, ...]) -> None:

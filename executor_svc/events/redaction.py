@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import quote, quote_plus
 
 from agent_reach import jsontext
-from executor_svc.delivery.masking import MASK
+from executor_svc.delivery.masking import MASK, base64_spellings
 from executor_svc.events.sensitive import is_sensitive
 
 CUT = "…"
@@ -138,7 +138,7 @@ class Redactor:
 
 def _spellings_of(secret: str) -> set[str]:
     """How a provider might echo it."""
-    spellings = {secret, secret.lower(), secret.upper()}
+    spellings = {secret, secret.lower(), secret.upper(), *base64_spellings(secret)}
     if not (secret.isascii() and secret.isalnum()):
         spellings |= {
             " ".join(secret.split()),

@@ -218,6 +218,43 @@ async def test_a_marker_secret_shows_nowhere_however_calls_end(processes, make_p
     assert leaks == []
 
 
+@pytest.mark.parametrize("scheme", ["bearer", "basic"])
+async def test_a_secret_that_is_echoed_in_base64_is_masked(
+    admin, provider, command, monkeypatch, scheme
+):
+    # Every alignment of it holds characters that the two alphabets spell differently.
+    secret = f"{MARKER}~~~???~~~???{MARKER[::-1]}"
+    monkeypatch.setenv("SHOP_SECRET", secret)
+    echoes = []
+
+    async def encode(request):
+        said = [
+            alphabet(f"{lead}{text}.".encode()).decode()
+            for text in (secret, request.headers["authorization"])
+            for lead in ("", "a", "ab")
+            for alphabet in (base64.b64encode, base64.urlsafe_b64encode)
+        ]
+        echoes.extend(said := [*said, quote(said[0], "")])
+        return web.json_response({"error": " ".join(said)}, status=int(request.path[1:]))
+
+    provider.default = encode
+    source = {"env": "SHOP_SECRET"}
+    fields = source if scheme == "bearer" else {"username": "reach", "password": source}
+    cards = [
+        card(f"echo.s{status}", f"{provider.url}/{status}", entrypoint={"credential": "shop"})
+        for status in (200, 404)
+    ]
+    await admin.apply([credential("shop", provider.url, **{scheme: fields}), *cards])
+    results = [await admin.call(each["name"]) for each in cards]
+    places = {
+        "result": jsontext.encode(results).decode(),
+        "audit": json.dumps(await command("audit")),
+    }
+    assert [each.outcome for each in results] == ["OK", "FAILED"]
+    assert [name for name, text in places.items() if any(e[16:32] in text for e in echoes)] == []
+    assert all("***" in text for text in places.values())
+
+
 async def test_a_rotated_secret_file_is_used(admin, provider, tmp_path):
     def rotate(secret):
         """As Kubernetes does: by pointing a link at a new file."""

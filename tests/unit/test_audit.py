@@ -1,5 +1,6 @@
 """What the audit log masks and cuts."""
 
+import base64
 import json
 from urllib.parse import quote
 
@@ -56,6 +57,18 @@ def test_no_echo_of_a_secret_survives_even_when_cut(rest, padding, rows):
         text = "." * padding + echo
         kept = [redactor.body({"said": text}, 1500), redactor.message(f"No: {text[:499]}…")]
         assert "ZQ" not in json.dumps(kept)
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.text("ab~?é密", min_size=6, max_size=80), st.binary(max_size=5), st.binary(max_size=5))
+def test_a_sensitive_argument_is_known_anywhere_in_base64(secret, lead, tail):
+    redactor = Redactor(NONE, {"password": secret})
+    for alphabet in (base64.b64encode, base64.urlsafe_b64encode):
+        echo = alphabet(lead + secret.encode() + tail).decode()
+        for kept in (redactor.body(echo, 1500), redactor.message(echo)):
+            # What stands for the bytes around it may stay, with its padding.
+            assert "***" in kept
+            assert len(kept.strip("=").replace("***", "")) <= (len(lead + tail) * 4) // 3 + 3
 
 
 def test_what_is_kept_is_bounded_and_an_unsearched_secret_is_not_echoed():
