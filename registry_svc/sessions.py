@@ -74,6 +74,8 @@ def open_session(
         request.budget if request.HasField("budget") else None,
         arguments,
         request.subject_token,
+        agent.born,
+        caller.born,
     )
     token = seal(session, catalog.session_key)
     if len(token) > MAX_TOKEN_CHARACTERS:

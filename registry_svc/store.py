@@ -10,7 +10,7 @@ import structlog
 
 from agent_reach.errors import ReachError, Reason
 from agent_reach.waiting import within
-from reach_core.catalog.records import Key, Stored
+from reach_core.catalog.records import Key, Kind, Stored
 from reach_core.signal import Signal
 from registry_svc import layout
 from registry_svc.etcd import Compacted, Delete, Etcd, EtcdError, Operation, Put, batches
@@ -124,6 +124,9 @@ class Store:
         now = round(time.time(), 3)
         for key, stored in writes.items():
             value = msgspec.structs.replace(stored, author=author, at=now, change=change)
+            if key.kind == Kind.PRINCIPAL:
+                before = self.view.stored(key)
+                value = msgspec.structs.replace(value, born=before.born if before else change)
             puts.append(Put(layout.log_key(str(key), change), value.encode().encode()))
             for old in self.view.changes.get(str(key), [])[: 1 - KEPT_CHANGES]:
                 doomed.add(layout.log_key(str(key), old))

@@ -53,6 +53,8 @@ class Caller:
     envs: Patterns
     spec: Principal
     origin: Origin
+    # Differs between principals that have had one name.
+    born: int = 0
     # The environment that its key or session is bound to, if any.
     env: str = ""
     # The person it acts for. Only a session or an issuer can say, never the agent.
@@ -69,7 +71,7 @@ class Caller:
     peer: str = ""
 
     @classmethod
-    def of(cls, workspace: str, principal: Principal) -> "Caller":
+    def of(cls, workspace: str, principal: Principal, born: int = 0) -> "Caller":
         roles = frozenset(principal.roles)
         is_admin = Role.ADMIN in roles
         grants = {
@@ -91,6 +93,7 @@ class Caller:
             Patterns(principal.envs),
             principal,
             origin,
+            born,
         )
 
     @property

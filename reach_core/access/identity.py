@@ -46,8 +46,11 @@ def caller_of(catalog: Catalog, origin: Origin, now: float, *, parked: bool = Fa
     session = unseal(origin.session_token, catalog.session_key)
     workspace, opener, key_id = session.opener
     trusted = catalog.principals.get((workspace, opener))
-    if not (trusted and _stands(catalog, key_id, now)) or trust_fault(
-        trusted, session.agent, session.grants
+    if (
+        trusted is None
+        or trusted.born != session.opener_born
+        or not _stands(catalog, key_id, now)
+        or trust_fault(trusted, session.agent, session.grants)
     ):
         raise ReachError(
             Reason.UNAUTHENTICATED, "The key or the right that opened this session was revoked."
@@ -142,7 +145,8 @@ def _compose(principal: Caller, origin: Origin, session_key: str, live: tuple[in
 
 
 def _in_session(caller: Caller, session: Session, live: tuple[int, ...]) -> Caller:
-    if (session.workspace, session.agent) != (caller.workspace, caller.principal):
+    opened_for = session.workspace, session.agent, session.agent_born
+    if opened_for != (caller.workspace, caller.principal, caller.born):
         raise ReachError(Reason.UNAUTHENTICATED, "The session was opened for another agent.")
     if session.env and not caller.reaches(session.env):
         raise ReachError(

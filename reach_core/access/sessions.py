@@ -38,6 +38,9 @@ class Session(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
     budget: float | None = None
     arguments: dict[str, Any] = {}
     subject_token: str = ""
+    # `Caller.born` of each, so that a later principal of the same name inherits nothing.
+    agent_born: int = 0
+    opener_born: int = 0
 
     def __repr__(self) -> str:
         return f"Session({self.id})"

@@ -261,7 +261,7 @@ def _text(_: Key, stored: Stored) -> str:
 
 
 def _caller(key: Key, stored: Stored) -> Caller:
-    return Caller.of(key.workspace, _resource(stored, Principal))
+    return Caller.of(key.workspace, _resource(stored, Principal), stored.born)
 
 
 def _api_key(key: Key, stored: Stored) -> tuple[str, ApiKey]:

@@ -55,6 +55,8 @@ class Stored(msgspec.Struct, frozen=True, omit_defaults=True):
     author: str = ""
     at: float = 0.0
     change: int = 0
+    # The change that made a principal, which tells it from an earlier one of its name.
+    born: int = 0
     dynamic: bool = False
     # What an operator rolled a provider's card back from: its version, or else its contract.
     withheld: str = ""

@@ -13,6 +13,7 @@ from agent_reach.v1 import registry_pb2 as pb
 from reach_core.access.api_keys import key_id
 from reach_core.access.caller import Caller
 from registry_svc.hosts import is_own_host
+from registry_svc.sessions import open_session
 from tests.support.cards import card, principal, schema
 from tests.support.waiting import eventually
 
@@ -214,6 +215,37 @@ async def test_an_agent_cannot_widen_borrow_or_open_a_session(admin, app, client
     await admin.delete("app", kind="Principal")
     with pytest.raises(ReachError, match="revoked"):
         await bot.call("stock", session=token)
+
+
+async def test_a_session_outlives_an_edit_of_its_agent_but_not_its_deletion(
+    admin, app, client_for, provider
+):
+    await admin.apply([card("stock", provider.url)])
+    bot = await client_for("bot", "stock")
+    token = await app.open_session("bot", end_user="ann")
+    await admin.apply([principal("bot", "stock", "more")])
+    assert await reason(bot, "stock", session=token) == "OK"
+
+    await admin.delete("bot", kind="Principal")
+    namesake = await client_for("bot", "stock")
+    with pytest.raises(ReachError, match="another agent"):
+        await namesake.call("stock", session=token)
+    assert len(provider.received) == 1
+    assert await reason(namesake, "stock", session=await app.open_session("bot")) == "OK"
+
+
+async def test_a_session_opened_without_a_key_falls_with_its_application(
+    stack, admin, app, client_for
+):
+    bot, mirror = await client_for("bot"), stack.gate.mirror
+    # Like a caller that an issuer vouches for, it has no key that deleting it would revoke.
+    opener = mirror.catalog.principals["default", "app"]
+    token = open_session(mirror.catalog, opener, pb.OpenSessionRequest(agent="bot"), time.time())
+    assert (await stack.gate.identify(f"Bearer {bot.key}", token.token)).session.id == token.id
+    await admin.delete("app", kind="Principal")
+    await admin.apply([principal("app", sessions={"agents": ["bot"]})])
+    with pytest.raises(ReachError, match="revoked"):
+        await stack.gate.identify(f"Bearer {bot.key}", token.token)
 
 
 async def test_end_users_share_no_key_or_cache_and_a_parked_call_keeps_its_own(
