@@ -14,6 +14,7 @@ from executor_svc.admission.bucket_stores import SqlBuckets, ValkeyBuckets
 from executor_svc.admission.counters import Counters
 from executor_svc.call import Call
 from executor_svc.db.database import Database
+from executor_svc.db.logins import SqlLogins
 from executor_svc.delivery.courier import Courier
 from executor_svc.delivery.sender import Sender
 from executor_svc.desk import Desk
@@ -70,6 +71,7 @@ class ExecutorService:
         self.desk = Desk(self._ledger, self._resumer)
         self.events = EventService(self.database, self._log)
         self.usage = UsageService(self.database, self._log)
+        self.logins = SqlLogins(self.database)
         self.notices = NoticeService(mirror, self._guard)
 
     @property

@@ -25,7 +25,20 @@ class Invocation:
     defer: float = 0.0
 
 
+class Logins(Protocol):
+    """The console's open logins, the same at every executor. Each method may raise UNAVAILABLE."""
+
+    async def begin(self, digest: str, now: float, until: float) -> None: ...
+
+    async def is_open(self, digest: str) -> bool: ...
+
+    async def end(self, digest: str) -> None: ...
+
+
 class Calls(Protocol):
+    @property
+    def logins(self) -> Logins: ...
+
     async def invoke(self, caller: Caller, call: Invocation) -> Result: ...
 
     async def result_of(self, caller: Caller, call_id: str, wait: float = 0.0) -> Result: ...

@@ -116,3 +116,12 @@ buckets = Table(
     Column("counted", Double, nullable=False),
     Column("until", Double, nullable=False),
 )
+
+# The console's cookies that have not been logged out, by their SHA-256.
+logins = Table(
+    "logins",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("until", Double, nullable=False),
+    Index("logins_by_until", "until"),
+)

@@ -21,7 +21,7 @@ from reach_core.ports import MAX_ARGUMENT_BYTES
 from reach_core.serving.handlers import presentable
 from reach_edge.console import calls, catalogue, overview, playground
 from reach_edge.console.guard import Guard
-from reach_edge.console.logins import CODE_SECONDS, LOGIN_SECONDS, Codes, Login, seal, unseal
+from reach_edge.console.logins import CODE_SECONDS, LOGIN_SECONDS, Codes, Cookies, Login
 from reach_edge.console.rendering import templates
 from reach_edge.console.visit import Page, Visit
 from reach_edge.doors import Doors
@@ -68,6 +68,7 @@ class _Console:
         self._doors = doors
         self._gate = doors.gate
         self._codes = Codes(lambda: doors.gate.clock())
+        self._cookies = Cookies(doors.calls.logins)
         # Browsers share cookies between ports, and two stacks may run on one machine.
         self._cookie = f"reach_console_{urlsplit(doors.url).port}"
 
@@ -76,7 +77,9 @@ class _Console:
             return RedirectResponse("/login", 303)
         catalog, now = self._gate.mirror.catalog, self._gate.clock()
         try:
-            login = unseal(request.cookies[self._cookie], catalog.session_key, now)
+            login = await self._cookies.read(
+                request.cookies[self._cookie], catalog.session_key, now
+            )
             caller = await self._gate.identify(*login)
         except ReachError as error:
             return _login_page(error)
@@ -117,7 +120,10 @@ class _Console:
             code, key = form.get("code", ""), form.get("key", "").strip()
             login = self._codes.redeem(code) if code else Login(f"Bearer {key}")
             await self._gate.identify(*login)
-            sealed = seal(login, self._gate.mirror.catalog.session_key, self._gate.clock())
+            # The browser is about to forget it, and could then never log it out.
+            await self._cookies.void(request.cookies.get(self._cookie))
+            secret = self._gate.mirror.catalog.session_key
+            sealed = await self._cookies.issue(login, secret, self._gate.clock())
         except ReachError as error:
             refusal = _login_page(error)
             if code and not self._codes.made_here(code):
@@ -131,7 +137,14 @@ class _Console:
         )
         return response
 
-    async def log_out(self, _: Request) -> Response:
+    async def log_out(self, request: Request) -> Response:
+        try:
+            await self._cookies.void(request.cookies.get(self._cookie))
+        except ReachError as error:
+            # The cookie stays, so that it can be tried again.
+            return _login_page(
+                ReachError(error.reason, f"You are still logged in. {error.message}")
+            )
         response = RedirectResponse("/login", 303)
         response.delete_cookie(self._cookie, httponly=True, samesite="strict")
         return response

@@ -4,17 +4,20 @@ import base64
 import hmac
 import secrets
 from collections.abc import Callable
+from hashlib import sha256
 from typing import NamedTuple
 
 import msgspec
 from cryptography.fernet import Fernet, InvalidToken
 
 from agent_reach.errors import ReachError, Reason
+from reach_core.ports import Logins
 
 LOGIN_SECONDS = 12 * 3600
 CODE_SECONDS = 60
 _MOST_CODES = 1000
 _LARGEST_COOKIE = 4000
+_ENDED = "Your login has ended. Log in again."
 
 
 class Login(NamedTuple):
@@ -35,7 +38,7 @@ def unseal(cookie: str, secret: str, now: float) -> Login:
     try:
         text = _cipher(secret).decrypt_at_time(token.encode(), LOGIN_SECONDS, int(now))
     except InvalidToken:
-        raise ReachError(Reason.UNAUTHENTICATED, "Your login has ended. Log in again.") from None
+        raise ReachError(Reason.UNAUTHENTICATED, _ENDED) from None
     return msgspec.json.decode(text, type=Login)
 
 
@@ -44,6 +47,32 @@ def _cipher(secret: str) -> Fernet:
         raise ReachError(Reason.UNAVAILABLE, "Reach is still starting. Try again in a moment.")
     # A key of its own, so that a cookie and a session's token never pass for each other.
     return Fernet(base64.urlsafe_b64encode(hmac.digest(secret.encode(), b"console", "sha256")))
+
+
+class Cookies:
+    """A cookie counts only while it is on record, so that logging out voids its copies too."""
+
+    def __init__(self, record: Logins) -> None:
+        self._record = record
+
+    async def issue(self, login: Login, secret: str, now: float) -> str:
+        cookie = seal(login, secret, now)
+        await self._record.begin(_digest(cookie), now, now + LOGIN_SECONDS)
+        return cookie
+
+    async def read(self, cookie: str, secret: str, now: float) -> Login:
+        login = unseal(cookie, secret, now)
+        if not await self._record.is_open(_digest(cookie)):
+            raise ReachError(Reason.UNAUTHENTICATED, _ENDED)
+        return login
+
+    async def void(self, cookie: str | None) -> None:
+        if cookie:
+            await self._record.end(_digest(cookie))
+
+
+def _digest(cookie: str) -> str:
+    return sha256(cookie.encode()).hexdigest()
 
 
 class Codes:

@@ -16,7 +16,8 @@ from registry_svc.store import reported
 
 PREFIX = "/reach/"
 # A restored database keeps its own id, so executors of the old one cannot run beside its own.
-TABLES = [table for table in tables.metadata.sorted_tables if table is not tables.store]
+# Without the console's logins, or a restore would bring back those that have ended.
+TABLES = [each for each in tables.metadata.sorted_tables if each.name not in ("store", "logins")]
 
 
 def database_url(settings: StackSettings) -> str | Path:

@@ -51,6 +51,30 @@ async def test_every_page_needs_a_login_which_ends_with_its_key(admin, client_fo
     assert (await web.get("/")).status_code == 401
 
 
+async def test_logging_out_voids_copies_of_the_cookie_at_every_executor(
+    database, stack, make_stack, visitor
+):
+    second = await make_stack("executor")
+    web, elsewhere = await visitor(stack.admin_key), await visitor(stack.admin_key)
+
+    async def statuses(cookie):
+        async with httpx.AsyncClient(trust_env=False, timeout=30) as copy:
+            found = []
+            for url in (stack.http, second.http):
+                headers = {"cookie": f"reach_console_{httpx.URL(url).port}={cookie}"}
+                found.append((await copy.get(f"{url}/catalogue", headers=headers)).status_code)
+            return found
+
+    [replaced] = web.cookies.values()
+    await web.post("/login", data={"key": stack.admin_key})
+    [copied] = web.cookies.values()
+    assert await statuses(copied) == [200, 200]
+    assert (await web.post("/logout")).status_code == 303
+    for cookie in (copied, f"{copied}====", replaced):
+        assert await statuses(cookie) == [401, 401]
+    assert (await elsewhere.get("/catalogue")).status_code == 200
+
+
 async def test_another_origin_or_host_is_refused(stack, admin, provider, visitor):
     await admin.apply([card("pay", provider.url, effect="write")])
     web = await visitor(stack.admin_key)

@@ -116,6 +116,13 @@ def upgrade() -> None:
     op.create_index("events_by_time", "events", ["time"], unique=False)
     op.create_index("events_by_trace", "events", ["trace_id"], unique=False)
     op.create_table(
+        "logins",
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("until", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("digest"),
+    )
+    op.create_index("logins_by_until", "logins", ["until"], unique=False)
+    op.create_table(
         "rollups",
         sa.Column("span", sa.Integer(), nullable=False),
         sa.Column("start", sa.BigInteger(), nullable=False),
