@@ -7,7 +7,7 @@ from reach_core.catalog.model import Catalog
 from reach_edge.mcp.protocol import INVALID_REQUEST, Headers, Json, ProtocolError
 
 METADATA = "/.well-known/oauth-protected-resource"
-_HOST = re.compile(rb"(\[[0-9a-f:.]+\]|[a-z0-9._-]+)(?::\d+)?").fullmatch
+_HOST = re.compile(rb"(\[[0-9a-f:.]+\]|[a-z0-9._-]+)(:\d+)?").fullmatch
 _LOOPBACK = {b"localhost", b"127.0.0.1", b"[::1]"}
 
 
@@ -15,17 +15,21 @@ class Site:
     def __init__(self, url: str, *, loopback_only: bool) -> None:
         self._url = url
         self._loopback_only = loopback_only
-        self._names = {_name(urlsplit(url).netloc.encode())} | (
+        self._names = {_split(urlsplit(url).netloc.encode())[0]} | (
             _LOOPBACK if loopback_only else set()
         )
 
     def admit(self, headers: Headers) -> None:
         """Keeps out other sites' pages, also those whose name was rebound to this machine."""
-        if self._loopback_only and _name(headers.get(b"host", b"")) not in self._names:
+        host, port = _split(headers.get(b"host", b""))
+        if self._loopback_only and host not in self._names:
             message = f"This server does not answer to that Host. Use {self._url}/mcp."
             raise ProtocolError(INVALID_REQUEST, message, 403)
-        origin = headers.get(b"origin")
-        if origin is not None and _name(origin.partition(b"://")[2]) not in self._names:
+        if (origin := headers.get(b"origin")) is None:
+            return
+        page_host, page_port = _split(origin.partition(b"://")[2])
+        # The port that the browser used, which behind a proxy is not the one that we listen on.
+        if page_host not in self._names or page_port != port:
             raise ProtocolError(INVALID_REQUEST, "Pages of that Origin may not call here.", 403)
 
     def metadata(self, catalog: Catalog, headers: Headers) -> Json:
@@ -48,6 +52,7 @@ class Site:
         return self._url
 
 
-def _name(authority: bytes) -> bytes | None:
+def _split(authority: bytes) -> tuple[bytes | None, bytes | None]:
+    """Its host and its port."""
     found = _HOST(authority.lower())
-    return found[1] if found else None
+    return (found[1], found[2]) if found else (None, None)

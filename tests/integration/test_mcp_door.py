@@ -12,6 +12,8 @@ import mcp
 import pytest
 from mcp.client.streamable_http import streamable_http_client
 
+from agent_reach import AsyncClient
+from executor_svc.desk import Desk
 from reach_edge.mcp.shelf import MOST_LISTED
 from reach_stack.settings import StackSettings
 from reach_stack.stack import Stack
@@ -210,6 +212,19 @@ async def test_a_client_without_a_login_learns_where_to_get_one(stack, http, adm
     assert found["authorization_servers"] == [provider.url]
 
 
+async def test_a_page_on_another_port_of_the_same_host_is_refused(stack, http, provider):
+    good = request("tools/call", name="stock__query", arguments={"sku": "A1"})
+    for headers, status in [
+        ({"origin": provider.url}, 403),
+        ({"origin": "http://localhost"}, 403),
+        ({"origin": stack.http}, 200),
+        ({"origin": "http://localhost:8080", "host": "localhost:8080"}, 200),  # a forwarded port
+    ]:
+        answer = await http.post("/mcp", json=good["json"], headers=good["headers"] | headers)
+        assert answer.status_code == status, headers
+    assert len(provider.received) == 2
+
+
 async def test_bad_requests_are_refused_before_anything_is_sent(http, provider):
     good = request("tools/call", name="stock__query", arguments={"sku": "A1"})
     for changed, status in [
@@ -303,6 +318,34 @@ async def test_a_stream_ends_in_good_order_also_with_the_registry_down():
             await first.aclose()
         last = json.loads((await response.aread()).rpartition(b"data:")[2])
     assert (last["id"], last["result"]["resultType"]) == (1, "complete")
+
+
+async def test_long_polls_are_answered_when_the_executor_stops(provider, monkeypatch):
+    settings = StackSettings(port=0, http_port=0, services=("registry", "executor"))
+    polling, entry = asyncio.Semaphore(0), Desk.entry
+
+    def noted(*arguments):
+        polling.release()
+        return entry(*arguments)
+
+    async with httpx.AsyncClient(timeout=15) as http:
+        async with Stack(settings) as stack, AsyncClient(stack.grpc, stack.admin_key) as admin:
+            await admin.apply([card("wipe", provider.url, effect="destructive")])
+            parked = (await admin.call("wipe")).call_id
+            monkeypatch.setattr(Desk, "entry", noted)
+            http.headers["authorization"] = f"Bearer {stack.admin_key}"
+            asked = request(
+                "tools/call", name="get_call", arguments={"call_id": parked, "wait": 30}
+            )
+            polls = asyncio.gather(
+                http.get(f"{stack.http}/v1/calls/{parked}?wait=60s"),
+                http.post(f"{stack.http}/mcp", **asked),
+            )
+            for _ in range(2):
+                await polling.acquire()
+        plain, tool = await polls
+    assert (plain.status_code, plain.json()["outcome"]) == (202, "PENDING")
+    assert tool.json()["result"]["structuredContent"]["outcome"] == "PENDING"
 
 
 async def test_a_role_that_grpc_shows_no_tools_is_shown_none_here(http, admin):
