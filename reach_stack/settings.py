@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 from typing import Literal
 
@@ -77,8 +78,28 @@ class StackSettings(BaseSettings):
             )
         elif "registry" in self.services and not self.etcd and (self.etcd_tls or self.etcd_user):
             fault = "etcd's certificates and user are for an etcd of your own. Pass --etcd too."
+        elif (
+            "registry" in self.services
+            and not (self.etcd_tls or self.insecure)
+            and (distant := _beyond_loopback(self.etcd))
+        ):
+            fault = (
+                f"Reaching etcd at {distant[0]} without TLS would expose the catalogue and the key "
+                "that signs sessions. Pass --etcd-ca, or --insecure (REACH_INSECURE=1) if "
+                "something else encrypts the traffic."
+            )
         elif bool(self.etcd_user) != bool(self.etcd_password):
             fault = "--etcd-user and REACH_ETCD_PASSWORD go together. Set both or neither."
         else:
             return
         raise ReachError(Reason.INVALID_REQUEST, fault)
+
+
+def _beyond_loopback(targets: str) -> list[str]:
+    """Those of etcd's gRPC targets that are neither a unix socket nor on loopback."""
+    return [
+        target
+        for target in filter(None, map(str.strip, targets.split(",")))
+        if not target.startswith(("unix:", "unix-abstract:"))
+        and not is_loopback(re.sub(r"^.*/|:\d+$", "", target).strip("[]"))
+    ]

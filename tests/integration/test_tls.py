@@ -189,6 +189,19 @@ def test_clear_text_beyond_loopback_needs_a_waiver(authority, host):
 
 
 @pytest.mark.parametrize(
+    "etcd", ["etcd.example:2379", "[2001:db8::1]:2379", "127.0.0.1:2379, 192.0.2.1:2379"]
+)
+def test_clear_text_to_a_distant_etcd_needs_a_waiver(etcd):
+    # The check opens no socket and no file.
+    for others in ({}, {"tls_cert": "server.pem"}):
+        with pytest.raises(ReachError, match=r"--etcd-ca.*--insecure"):
+            StackSettings(etcd=etcd, **others).check_transport()
+    for allowed in ({"insecure": True}, {"etcd_ca": "ca.pem"}, {"services": ["executor"]}):
+        StackSettings(etcd=etcd, **allowed).check_transport()
+    StackSettings(etcd="localhost:1, 127.0.0.2:2,[::1]:3,unix:/run/etcd.sock").check_transport()
+
+
+@pytest.mark.parametrize(
     ("certified", "public"),
     [
         ([], "machine"),
