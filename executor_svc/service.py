@@ -12,6 +12,7 @@ from agent_reach.v1.traffic_pb2 import GetTrafficRequest, GetTrafficResponse
 from executor_svc.adapters.loading import Adapters
 from executor_svc.admission.bucket_stores import SqlBuckets, ValkeyBuckets
 from executor_svc.admission.counters import Counters
+from executor_svc.admission.quotas import left_of
 from executor_svc.call import Call
 from executor_svc.db.database import Database
 from executor_svc.db.logins import SqlLogins
@@ -35,7 +36,7 @@ from reach_core.access.caller import Caller
 from reach_core.access.decision import WRITE_WINDOW
 from reach_core.access.rpcs import require
 from reach_core.catalog.mirror import Mirror
-from reach_core.ports import Invocation
+from reach_core.ports import Budget, Invocation, Left
 
 MAX_BATCH = 100
 _TIDY_INTERVAL = 10.0
@@ -128,6 +129,12 @@ class ExecutorService:
 
     async def result_of(self, caller: Caller, call_id: str, wait: float = 0.0) -> Result:
         return await self.desk.result_of(caller, call_id, wait)
+
+    async def quotas_left(self, caller: Caller, budgets: Sequence[Budget]) -> list[dict[str, Left]]:
+        require(caller, "GetUsage")
+        if not all(caller.reaches(each.env) for each in budgets):
+            raise ReachError(Reason.PERMISSION_DENIED, "A quota is of an environment out of reach.")
+        return await left_of(self._counters, caller.workspace, budgets)
 
     def get_traffic(self, caller: Caller, request: GetTrafficRequest) -> GetTrafficResponse:
         require(caller, "GetTraffic")

@@ -1,8 +1,10 @@
 """What the edge needs of the services, which it may not import."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
+from agent_reach.resources import Quota
 from agent_reach.results import Result
 from reach_core.access.caller import Caller
 
@@ -25,6 +27,21 @@ class Invocation:
     defer: float = 0.0
 
 
+class Budget(NamedTuple):
+    """A quota in one environment, for one principal unless all share it."""
+
+    env: str
+    quota: Quota
+    principal: str
+
+
+class Left(NamedTuple):
+    """What could be spent now, and the most that it ever is."""
+
+    amount: float
+    capacity: float
+
+
 class Logins(Protocol):
     """The console's open logins, the same at every executor. Each method may raise UNAVAILABLE."""
 
@@ -42,3 +59,6 @@ class Calls(Protocol):
     async def invoke(self, caller: Caller, call: Invocation) -> Result: ...
 
     async def result_of(self, caller: Caller, call_id: str, wait: float = 0.0) -> Result: ...
+
+    async def quotas_left(self, caller: Caller, budgets: Sequence[Budget]) -> list[dict[str, Left]]:
+        """For each budget, its limits under "minute" and "day"."""

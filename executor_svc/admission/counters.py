@@ -59,6 +59,16 @@ class Counters:
         """See `draw`. Without the store, a `strict` call is refused and others count in memory."""
         return await self._count(limits, lambda each: partial(draw, each, max_wait), strict)
 
+    async def look(self, limits: Sequence[Limit]) -> list[float]:
+        """As `take` with a negative wait, but outside the calls' queue. Raises `ReachError`."""
+
+        def step(buckets: Buckets) -> list[float]:
+            return draw(limits, -1, buckets, self._clock())
+
+        if self._is_alone():
+            return step(self._memory)
+        return await self._store.update([limit.key for limit in limits], step)
+
     async def give_back(self, limits: Sequence[Limit]) -> None:
         with suppress(ReachError):
             await self._count(limits, lambda each: partial(refund, each), strict=False)

@@ -2,10 +2,12 @@
 
 import asyncio
 import math
+from collections.abc import Sequence
 from time import monotonic
 
 from agent_reach.durations import parse_duration, roughly
 from agent_reach.errors import ReachError, Reason
+from agent_reach.resources import Quota
 from executor_svc.admission.buckets import Limit, wait_for
 from executor_svc.admission.counters import Counters
 from executor_svc.call import Call
@@ -14,6 +16,7 @@ from reach_core.access.decision import Decision
 from reach_core.access.sessions import Session
 from reach_core.catalog.card import Card
 from reach_core.catalog.model import Catalog
+from reach_core.ports import Budget, Left
 
 WARN_FROM = 0.7
 # A call that was parked within a session may run after it, and draws from the same budget.
@@ -40,14 +43,33 @@ def limits_on(catalog: Catalog, caller: Caller, decision: Decision) -> list[Limi
             continue
         if principals is not None and caller.principal not in principals:
             continue
-        key = f"{place}/quota/{quota.env}/{quota.name}/{caller.principal if principals else ''}"
-        if rate := quota.per_minute or 0:
-            label = f"quota {quota.name!r} ({rate:g} a minute)"
-            limits.append(Limit(f"{key}/m", label, cost, quota.burst or rate, rate / 60))
-        if rate := quota.per_day or 0:
-            label = f"quota {quota.name!r} ({rate:g} a day)"
-            limits.append(Limit(f"{key}/d", label, cost, rate, rate / 86400))
+        limits += _quota_limits(place, quota, caller.principal, cost).values()
     return limits
+
+
+def _quota_limits(place: str, quota: Quota, principal: str, cost: float) -> dict[str, Limit]:
+    limits = {}
+    whose = "" if quota.principals is None else principal
+    key = f"{place}/quota/{quota.env}/{quota.name}/{whose}"
+    if rate := quota.per_minute or 0:
+        label = f"quota {quota.name!r} ({rate:g} a minute)"
+        limits["minute"] = Limit(f"{key}/m", label, cost, quota.burst or rate, rate / 60)
+    if rate := quota.per_day or 0:
+        label = f"quota {quota.name!r} ({rate:g} a day)"
+        limits["day"] = Limit(f"{key}/d", label, cost, rate, rate / 86400)
+    return limits
+
+
+async def left_of(
+    counters: Counters, workspace: str, budgets: Sequence[Budget]
+) -> list[dict[str, Left]]:
+    asked = [_quota_limits(f"{workspace}/{env}", quota, who, 0) for env, quota, who in budgets]
+    limits = [limit for each in asked for limit in each.values()]
+    tokens = dict(zip(limits, await counters.look(limits), strict=True)) if limits else {}
+    return [
+        {period: Left(max(tokens[limit], 0), limit.capacity) for period, limit in each.items()}
+        for each in asked
+    ]
 
 
 def _session_limits(caller: Caller, session: Session, card: Card) -> list[Limit]:

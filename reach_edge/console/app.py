@@ -83,7 +83,8 @@ class _Console:
             caller = await self._gate.identify(*login)
         except ReachError as error:
             return _login_page(error)
-        visit, status = Visit(caller, self._doors.client(*login), catalog, now, {}), 200
+        client = self._doors.client(*login)
+        visit, status = Visit(caller, client, self._doors.calls, catalog, now, {}), 200
         try:
             visit = visit.asking(await _fields(request) | request.path_params)
             page = await view(visit)

@@ -9,6 +9,7 @@ from agent_reach.v1.report_pb2 import GetUsageResponse
 from reach_core.access.decision import reachable_scopes
 from reach_core.access.rpcs import require
 from reach_core.catalog.model import Allowance
+from reach_core.ports import Budget
 from reach_edge.console.catalogue import listed, traffic
 from reach_edge.console.plots import period_of
 from reach_edge.console.visit import Page, Visit, panel
@@ -30,10 +31,7 @@ async def overview(visit: Visit) -> Page:
 
 
 class Spending(NamedTuple):
-    env: str
-    quota: Any
-    principal: str
-    minute: float
+    budget: Budget
     day: float
     refused: float
 
@@ -41,21 +39,20 @@ class Spending(NamedTuple):
 async def quotas(visit: Visit) -> Page:
     require(visit.caller, "List")
     grouping = dict.fromkeys(("by_env", "by_capability", "by_principal", "without_latencies"), True)
-    minute, day = await asyncio.gather(
-        *(visit.usage(seconds, env=visit["env"], **grouping) for seconds in (0, 86400))
-    )
-    values = await asyncio.to_thread(_limits, visit, minute, day)
-    return Page("quotas.html", values | {"partial": bool(day.next_page_token)})
+    day = await visit.usage(86400, env=visit["env"], **grouping)
+    values = await asyncio.to_thread(_limits, visit, day)
+    budgets = [row.budget for row in values["rows"][:_MOST_ROWS]]
+    left = await panel(visit.executor.quotas_left(visit.caller, budgets))
+    return Page("quotas.html", values | {"left": left, "partial": bool(day.next_page_token)})
 
 
-def _limits(visit: Visit, minute: GetUsageResponse, day: GetUsageResponse) -> dict[str, Any]:
+def _limits(visit: Visit, day: GetUsageResponse) -> dict[str, Any]:
     rows, cards = [], []
     for scope in reachable_scopes(visit.catalog, visit.caller, visit["env"]):
         for allowance in visit.catalog.allowances(scope):
-            lately, _ = _spent(allowance, scope.env, minute)
             daily, refused = _spent(allowance, scope.env, day)
             rows += [
-                Spending(scope.env, allowance.spec, who, lately[who], daily[who], refused[who])
+                Spending(Budget(scope.env, allowance.spec, who), daily[who], refused[who])
                 for who in sorted(daily) or [""]
             ]
         cards += [e.card.spec for e in scope.entries() if e.card and e.card.spec.rate_limit]

@@ -11,6 +11,7 @@ from agent_reach.results import CallRecord
 from agent_reach.v1 import executor_pb2, report_pb2
 from reach_core.access.caller import Caller
 from reach_core.catalog.model import Catalog
+from reach_core.ports import Calls
 from reach_core.timeline import Event, plain_event
 
 T = TypeVar("T")
@@ -32,6 +33,7 @@ class Listed(NamedTuple):
 class Visit:
     caller: Caller
     client: AsyncClient
+    executor: Calls
     catalog: Catalog
     now: float
     # The fields of the query or the form, and those of the path.

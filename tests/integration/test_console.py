@@ -11,6 +11,7 @@ from reach_edge.console.logins import CODE_SECONDS, LOGIN_SECONDS, Codes, Login,
 from tests.support.cards import card, schema
 from tests.support.certificates import Authority, client_context
 from tests.support.provider import reply
+from tests.support.waiting import eventually
 
 PAGES = ["/", "/catalogue", "/playground", "/calls", "/approvals", "/unresolved", "/quotas"]
 
@@ -153,12 +154,36 @@ async def test_pages_show_steps_attempts_quotas_and_searches(
     waterfall = words(await web.get(f"/calls/{read.trace_id}"))
     assert re.search("primary 503 .* fallback-1 200", waterfall)
     assert "charge pay OK" in words(await web.get(f"/calls/{ran.call_id}"))
-    assert "1 of 50" in words(await web.get("/quotas"))
+    assert "49 of 50" in words(await web.get("/quotas"))
     assert "1 capability " in words(await web.get("/catalogue?q=库存&page=99"))
     assert "charge pay" in words(await web.get("/capability?name=run&env=prod"))
     assert re.search("Finding .*units", words(await web.get("/capability?name=stock&env=prod")))
     assert "1 capability " in words(await web.get("/catalogue?env=dev"))
     assert (await web.get("/calls/nothing")).status_code == 404
+
+
+@pytest.mark.parametrize("executors", [1, 2])
+async def test_the_quotas_page_shows_what_is_left_and_draws_nothing(
+    stack, make_stack, admin, client_for, provider, visitor, executors
+):
+    for _ in range(executors - 1):
+        await make_stack("executor")
+    # Too slow to refill by a hundredth while the test runs.
+    quota = {"kind": "Quota", "name": "each", "principals": ["*"], "per_minute": 0.001, "burst": 9}
+    await admin.apply([card("stock", provider.url, cost=2), quota])
+    ann, bob = await client_for("ann", "stock"), await client_for("bob", "stock")
+    web = await visitor(stack.admin_key)
+    assert "9 of 9" in words(await web.get("/quotas"))
+    assert all([(await each.call("stock")).ok for each in (ann, ann, ann, bob)])
+
+    async def shown():
+        page = words(await web.get("/quotas"))
+        return "ann * 3 of 9 no limit 6 " in page and "bob * 7 of 9 no limit 2 " in page
+
+    await eventually(shown)
+    await admin.apply([quota | {"burst": 5}])
+    assert "bob * 5 of 5 " in words(await web.get("/quotas"))
+    assert [(await ann.call("stock")).ok for _ in range(2)] == [True, False]
 
 
 async def test_the_link_works_under_tls_and_its_cookie_is_secure(make_stack, command, tmp_path):
