@@ -1,11 +1,8 @@
 """A private, supervised etcd for one machine."""
 
 import asyncio
-import hashlib
 import os
-import re
 import signal
-import stat
 import sys
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
@@ -18,6 +15,7 @@ from agent_reach.waiting import within
 from reach_core.file_lock import try_lock, wait_for_lock
 from reach_stack import tether
 from reach_stack.programs import find_program
+from reach_stack.socket_paths import make_private, make_shortcut, shortcut_for
 from registry_svc.etcd import Etcd, EtcdError, EtcdUnavailable
 
 log = structlog.get_logger()
@@ -43,8 +41,6 @@ _FLAGS = (
 # etcd 3.4 keeps 100,000 writes in memory. As a variable, a release without the option ignores it.
 _VARIABLES = {"ETCD_SNAPSHOT_COUNT": "10000"}
 
-# macOS allows 103 bytes and Linux 107. Other characters would need escaping in a gRPC target.
-_PLAIN_SOCKET_PATH = re.compile(r"[A-Za-z0-9_./:-]{1,103}")
 _START_TIMEOUT = 60.0
 _HANDOVER_TIMEOUT = tether.STOP_GRACE + 8.0
 _RESTART_PAUSES = (0.05, 5.0)  # the first and the longest
@@ -70,7 +66,7 @@ class LocalEtcd:
     def __init__(self, folder: Path, *, supervise: bool = True, flags: Sequence[str] = ()) -> None:
         self.folder = folder.resolve()
         self.log_file = self.folder / "etcd.log"
-        self._shortcut = _shortcut_for(self.folder)
+        self._shortcut = shortcut_for(self.folder, _CLIENT_SOCKET)
         self.target = f"unix:{(self._shortcut or self.folder) / _CLIENT_SOCKET}"
         self._supervised = supervise
         self._flags = (*_FLAGS, *flags)
@@ -127,7 +123,7 @@ class LocalEtcd:
     def _claim_folder(self, cleanup: AsyncExitStack) -> None:
         try:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            _make_private(self.folder)
+            make_private(self.folder)
             lock = cleanup.enter_context((self.folder / "owner.lock").open("a+"))
             if not try_lock(lock):
                 lock.seek(0)
@@ -171,10 +167,7 @@ class LocalEtcd:
         for name in (_CLIENT_SOCKET, _PEER_SOCKET):
             (self.folder / name).unlink(missing_ok=True)
         if self._shortcut is not None:
-            self._shortcut.parent.mkdir(mode=0o700, exist_ok=True)
-            _make_private(self._shortcut.parent)
-            self._shortcut.unlink(missing_ok=True)
-            self._shortcut.symlink_to(self.folder)
+            make_shortcut(self._shortcut, self.folder)
 
     async def _comes_up(self, process: asyncio.subprocess.Process) -> bool:
         assert process.stdout is not None
@@ -242,21 +235,6 @@ def _telling_lines(lines: list[str]) -> list[str]:
             lines = lines[:number]
             break
     return [line for line in lines if line.strip()][-_QUOTED_LOG_LINES:]
-
-
-def _shortcut_for(folder: Path) -> Path | None:
-    """A short, stable link to a folder whose own path does not fit in a target."""
-    if _PLAIN_SOCKET_PATH.fullmatch(str(folder / _CLIENT_SOCKET)):
-        return None
-    digest = hashlib.sha256(os.fsencode(folder)).hexdigest()[:24]
-    return Path(f"/tmp/agent-reach-{os.getuid()}", digest)  # TMPDIR may be long too
-
-
-def _make_private(folder: Path) -> None:
-    status = folder.lstat()
-    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.getuid():
-        raise PermissionError(f"{folder} is not a folder that this user owns")
-    folder.chmod(0o700)
 
 
 async def _cancel(task: asyncio.Task[None]) -> None:

@@ -21,7 +21,8 @@ class StackSettings(BaseSettings):
     http_port: int = Field(7471, ge=0, le=65535)
     # Executor processes, this one included.
     workers: int = Field(1, ge=1, le=256)
-    # For a worker: the descriptor of the HTTP socket that it inherited.
+    # For a worker: its number, and the descriptor of the HTTP socket that it inherited.
+    worker: int = 0
     http_socket: int | None = None
     # A port for /metrics alone, which a process without an executor otherwise does not serve.
     metrics_port: int | None = Field(None, ge=0, le=65535)

@@ -36,7 +36,8 @@ from reach_core.telemetry.tracing import configured_exporter
 from reach_stack.addresses import local_host, public_host
 from reach_stack.settings import StackSettings
 from reach_stack.tls import ServerTls
-from reach_stack.workers import keep_worker
+from reach_stack.worker_metrics import WorkerMetrics
+from reach_stack.workers import keep_workers
 
 log = structlog.get_logger()
 
@@ -106,6 +107,7 @@ class Stack:
                 if settings.http_socket is None
                 else socket.socket(fileno=settings.http_socket)
             )
+        workers = self._share_metrics(listener) if listener and settings.workers > 1 else None
         server = Server(settings.host, settings.port, tls.grpc_credentials() if tls else None)
         self._cleanup.push_async_callback(server.stop)
         host = public_host(
@@ -167,9 +169,20 @@ class Stack:
             self._spawn(prober())
         if "registry" in services:
             self.home.save_addresses(**local, http=self.http)
-        for _ in range(settings.workers - 1):
-            if listener:
-                self._spawn(keep_worker(settings, registry, service_key, listener))
+        if listener and workers:
+            await self._cleanup.enter_async_context(workers.answering())
+            if settings.http_socket is None:
+                self._spawn(keep_workers(settings, registry, service_key, listener))
+
+    def _share_metrics(self, listener: socket.socket) -> WorkerMetrics:
+        settings, address = self.settings, str(listener.getsockname())
+        workers = WorkerMetrics(
+            self._metrics, self.home, address, settings.worker, settings.workers
+        )
+        if settings.http_socket is None:
+            self._cleanup.enter_context(workers.folder())
+        self._metrics.workers = workers.read_all
+        return workers
 
     def _as_seen_locally(self, port: int) -> dict[str, str]:
         """The fields of `Home.addresses()`."""

@@ -14,14 +14,23 @@ log = structlog.get_logger()
 _RESTART_PAUSE = 1.0
 
 
-async def keep_worker(
+async def keep_workers(
     settings: StackSettings, registry: str, service_key: str, listener: socket.socket
+) -> None:
+    """Run all but the first, which is this process. When cancelled, they stop together."""
+    async with asyncio.TaskGroup() as workers:
+        for number in range(1, settings.workers):
+            workers.create_task(_keep_worker(number, settings, registry, service_key, listener))
+
+
+async def _keep_worker(
+    number: int, settings: StackSettings, registry: str, service_key: str, listener: socket.socket
 ) -> None:
     """Run one until cancelled, and start it again whenever it dies."""
     own = {
         "services": ("executor",),
         "port": 0,
-        "workers": 1,
+        "worker": number,
         "metrics_port": None,
         "url": registry,
     }
@@ -41,7 +50,7 @@ async def keep_worker(
         assert worker.stdin is not None
         worker.stdin.write(line.encode() + b"\n")
         try:
-            log.error("a worker ended; starting another", status=await worker.wait())
+            log.error("a worker ended; starting another", worker=number, status=await worker.wait())
         finally:
             worker.stdin.close()
             await worker.wait()

@@ -9,6 +9,13 @@ groups:
           severity: critical
         annotations:
           summary: '{{ $labels.instance }} does not answer scrapes.'
+      - alert: ReachWorkerDown
+        expr: reach_worker_up == 0
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: Worker {{ $labels.worker }} of {{ $labels.instance }} is stuck or cannot start. See its log.
       - alert: ReachServiceMissing
         expr: max by (service) (reach_members) == 0
         for: 2m
@@ -17,27 +24,27 @@ groups:
         annotations:
           summary: No {{ $labels.service }} is running. Start one with `reach serve {{ $labels.service }}`.
       - alert: ReachRegistrySilent
-        expr: reach_mirror_silence_seconds > 90
+        expr: max without (worker) (reach_mirror_silence_seconds) > 90
         for: 1m
         labels:
           severity: critical
         annotations:
           summary: '{{ $labels.instance }} has lost the registry, and serves an old catalogue.'
       - alert: ReachDatabaseDown
-        expr: reach_database_up == 0
+        expr: min without (worker) (reach_database_up) == 0
         for: 1m
         labels:
           severity: critical
         annotations:
           summary: '{{ $labels.instance }} cannot reach its database, and refuses writes.'
       - alert: ReachAuditEventsDropped
-        expr: increase(reach_audit_dropped_total[10m]) > 0
+        expr: sum without (worker) (increase(reach_audit_dropped_total[10m])) > 0
         labels:
           severity: critical
         annotations:
           summary: '{{ $labels.instance }} has lost audit events. Check its database.'
       - alert: ReachBacklog
-        expr: reach_audit_backlog > 20000 or reach_ledger_backlog > 1000
+        expr: max without (worker) (reach_audit_backlog > 20000 or reach_ledger_backlog > 1000)
         for: 5m
         labels:
           severity: warning
@@ -74,7 +81,7 @@ groups:
         annotations:
           summary: '{{ $labels.instance }} keeps resting a provider. `reach health` says which.'
       - alert: ReachCardsQuarantined
-        expr: reach_quarantined_cards > 0
+        expr: max without (worker) (reach_quarantined_cards) > 0
         for: 5m
         labels:
           severity: warning

@@ -26,6 +26,32 @@ tests:
       - alertname: ReachDown
         eval_time: 40m
         exp_alerts: []
+  - name: ReachWorkerDown fires
+    interval: 1m
+    input_series:
+      - series: reach_worker_up{instance="a",worker="0"}
+        values: 1x70
+      - series: reach_worker_up{instance="a",worker="1"}
+        values: '0x70'
+    alert_rule_test:
+      - alertname: ReachWorkerDown
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels:
+              instance: a
+              worker: '1'
+              severity: warning
+            exp_annotations:
+              summary: Worker 1 of a is stuck or cannot start. See its log.
+  - name: ReachWorkerDown stays quiet
+    interval: 1m
+    input_series:
+      - series: reach_worker_up{instance="a",worker="1"}
+        values: 1x39 0 1x30
+    alert_rule_test:
+      - alertname: ReachWorkerDown
+        eval_time: 40m
+        exp_alerts: []
   - name: ReachServiceMissing fires
     interval: 1m
     input_series:
@@ -75,8 +101,12 @@ tests:
   - name: ReachDatabaseDown fires
     interval: 1m
     input_series:
-      - series: reach_database_up{instance="a"}
+      - series: reach_database_up{instance="a",worker="0"}
         values: '0x70'
+      - series: reach_database_up{instance="a",worker="1"}
+        values: '0x70'
+      - series: reach_database_up{instance="a",worker="2"}
+        values: 1x70
     alert_rule_test:
       - alertname: ReachDatabaseDown
         eval_time: 40m

@@ -8,6 +8,7 @@ import asyncio
 from bisect import bisect_left
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from itertools import accumulate
+from typing import NamedTuple
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import (
@@ -77,9 +78,20 @@ class _Snapshot(list[Metric]):
         return self
 
 
+class Family(NamedTuple):
+    """A metric as plain data, which one worker can send to another."""
+
+    name: str
+    meaning: str
+    kind: str
+    samples: list[tuple[str, dict[str, str], float]]
+
+
 class Metrics:
     def __init__(self) -> None:
         self.sources: list[Source] = []
+        # Reads each process that shares this one's port, itself too. None for one that is silent.
+        self.workers: Callable[[], Awaitable[Sequence[list[Family] | None]]] | None = None
         self._process = ProcessCollector(registry=CollectorRegistry())
 
     async def scrape(self, caller: Caller) -> bytes:
@@ -90,8 +102,36 @@ class Metrics:
                 "Metrics cover every workspace and environment. Use the key of an operator of "
                 f"the workspace {DEFAULT_WORKSPACE!r} who is not limited to some environments.",
             )
-        snapshot = _Snapshot(self._process.collect())
-        for source in self.sources:
-            snapshot.extend(await source())
+        workers = await self.workers() if self.workers else [await self.read()]
         # Writing thousands of series takes long enough to hold up calls.
-        return await asyncio.to_thread(generate_latest, snapshot)
+        return await asyncio.to_thread(_as_text, workers)
+
+    async def read(self) -> list[Family]:
+        """This process alone."""
+        metrics = [*self._process.collect()]
+        for source in self.sources:
+            metrics.extend(await source())
+        return [
+            Family(
+                each.name,
+                each.documentation,
+                each.type,
+                [(one.name, one.labels, float(one.value)) for one in each.samples],
+            )
+            for each in metrics
+        ]
+
+
+def _as_text(workers: Sequence[list[Family] | None]) -> bytes:
+    answered = {str(number): families is not None for number, families in enumerate(workers)}
+    up = gauges("reach_worker_up", "1 if the worker answered this scrape.", "worker", answered)
+    merged = {up.name: up}
+    for number, families in enumerate(workers):
+        worker = {"worker": str(number)} if len(workers) > 1 else {}
+        for family in families or ():
+            metric = merged.setdefault(
+                family.name, Metric(family.name, family.meaning, family.kind)
+            )
+            for name, labels, value in family.samples:
+                metric.add_sample(name, labels | worker, value)
+    return generate_latest(_Snapshot(merged.values()))

@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+import os
 import re
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 from types import SimpleNamespace
@@ -20,11 +22,14 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from agent_reach import AsyncClient, ReachError
 from agent_reach.home import Home
+from agent_reach.v1.call_pb2 import Call
+from agent_reach.v1.executor_pb2 import InvokeRequest, InvokeResponse
 from agent_reach.v1.prober_pb2 import ProbeNowRequest, ProbeNowResponse
 from executor_svc import telemetry
 from executor_svc.db.database import StoreUnavailable
 from tests.support.cards import card, principal
 from tests.support.provider import drop, reply
+from tests.support.stacks import free_port
 from tests.support.waiting import eventually
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
@@ -70,7 +75,7 @@ def spans_in(request):
 
 async def scrape(url, key=None):
     key = Home().read("admin.key") if key is None else key
-    async with httpx.AsyncClient(trust_env=False) as client:
+    async with httpx.AsyncClient(trust_env=False, timeout=30) as client:
         headers = {"authorization": f"Bearer {key}"} if key else {}
         return await client.get(f"{url}/metrics", headers=headers)
 
@@ -183,6 +188,53 @@ async def test_a_process_without_an_executor_serves_metrics_when_asked(make_stac
     assert (await scrape(url, "")).status_code == 401
 
 
+@pytest.mark.skipif(not Path("/proc").exists(), reason="finds the worker through /proc")
+async def test_any_scrape_shows_every_worker_and_outlasts_a_stuck_or_dead_one(
+    processes, provider, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("REACH_HOME", str(tmp_path / ("too long for a socket " * 6)))
+    port = free_port()
+    await processes.start("registry")
+    await processes.start("executor", "--workers", "2", env={"REACH_METRICS_PORT": str(port)})
+    shared, first = processes.http("executor"), f"http://127.0.0.1:{port}"
+
+    async def by_worker(url, name):
+        return {s.labels["worker"]: s.value for s in samples(await scrape(url)) if s.name == name}
+
+    async def both_answer():
+        return await by_worker(first, "reach_worker_up") == {"0": 1, "1": 1}
+
+    await eventually(both_answer, 60)
+    async with AsyncClient() as reach:
+        await reach.apply([card("read", provider.url)])
+        request = InvokeRequest(call=Call(name="read"))
+        for member in await reach.connection.members():
+            if "executor" in member.services:
+                for _ in range(2 if member.address == processes.address("executor") else 3):
+                    await reach.connection.call(request, InvokeResponse, address=member.address)
+    assert len(provider.received) == 5
+    for url in [first, *[shared] * 10]:
+        assert await by_worker(url, "reach_calls_total") == {"0": 2, "1": 3}
+    assert (await scrape(shared)).text.count("# TYPE reach_calls_total ") == 1
+
+    parent = processes.running["executor"].pid
+    worker = int(Path(f"/proc/{parent}/task/{parent}/children").read_text())
+    # A stopped process accepts nothing, so the other one is sure to be scraped.
+    for stopped, answering in ((parent, {"1": 3}), (worker, {"0": 2})):
+        os.kill(stopped, signal.SIGSTOP)
+        try:
+            assert await by_worker(shared, "reach_calls_total") == answering
+        finally:
+            os.kill(stopped, signal.SIGCONT)
+    os.kill(worker, signal.SIGKILL)
+    assert await by_worker(first, "reach_worker_up") == {"0": 1, "1": 0}
+    await eventually(both_answer, 60)
+
+    assert await processes.stop("executor") == 0
+    assert list((Home().path / "workers").iterdir()) == []
+    assert "Traceback" not in processes.log("executor").read_text()
+
+
 def dashboard_queries():
     panels = json.loads((DEPLOY / "grafana/dashboard.json").read_text())["panels"]
     queries = [target["expr"] for panel in panels for target in panel["targets"]]
@@ -206,6 +258,8 @@ async def test_rules_dashboard_and_manual_name_only_real_metrics(busy):
     manual = (DEPLOY.parent / "docs/telemetry.md").read_text()
     served = {re.sub("_(bucket|count|sum)$", "", n) for n in labels if n.startswith("reach_")}
     assert set(re.findall(r"`(reach_\w+)`", manual)) == served
+    operations = (DEPLOY.parent / "docs/operations.md").read_text()
+    assert re.findall(r"`(Reach\w+)`", operations) == [rule["alert"] for rule in alert_rules()]
 
 
 async def test_promtool_accepts_a_scrape(promtool, busy):
