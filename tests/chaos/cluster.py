@@ -11,6 +11,10 @@ from pathlib import Path
 
 from agent_reach import AsyncClient, ReachError
 from reach_core.access.api_keys import new_key
+from reach_core.catalog.records import Key, Stored, spec_of
+from reach_stack.etcd_client import etcd_client
+from reach_stack.settings import StackSettings
+from registry_svc.store import Store
 from tests.chaos.links import Links
 from tests.support.databases import Postgres
 from tests.support.stacks import Processes, free_port
@@ -76,6 +80,25 @@ class Cluster:
         await self._start(self.names[0])
         await asyncio.gather(*map(self._start, self.names[1:]))
         return await self._cleanup.enter_async_context(AsyncClient(self.url, admin_key))
+
+    async def store_unchecked(self, card):
+        """Straight into etcd, since a registry would refuse it."""
+
+        async def plan():
+            return {
+                Key("default", "prod", "Capability", f"{card['name']}@1"): Stored(spec_of(card))
+            }
+
+        settings = StackSettings(**self.etcd.settings)
+        async with etcd_client(settings, settings.etcd) as etcd:
+            store = Store(etcd)
+            await store.open()
+            following = asyncio.create_task(store.run())
+            try:
+                await store.change("a newer release", plan)
+            finally:
+                following.cancel()
+                await asyncio.gather(following, return_exceptions=True)
 
     def choose(self, victim, random):
         if victim == "registries":

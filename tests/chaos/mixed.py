@@ -29,6 +29,8 @@ FORBIDDEN = {
     "bad arguments": {"name": "guarded", "arguments": '{"amount": "much"}'},
     "against policy": {"name": "guarded", "arguments": '{"amount": 900}'},
 }
+# As a newer release might store it: no mirror can read this card, for the sake of that field.
+BAD_CARD, BAD_FIELD = "flaky.unreadable", "only_on_tuesdays"
 _PATIENCE = 6.0
 
 
@@ -99,8 +101,11 @@ class Mixed:
             run | {"description": "Reserve, charge and ship.", "steps": steps},
         ]
 
+    def bad_card(self):
+        return card(BAD_CARD, self.stranger.url, **{BAD_FIELD: True})
+
     async def keep_asking(self, agent, executors, stop):
-        flaky = ["aged", "cached", "secret", "unbound", "stalled", "dead"]
+        flaky = ["aged", "cached", "secret", "unbound", "stalled", "dead", "unreadable"]
         kinds = [*STEADY * 3, *FORBIDDEN, *(f"flaky.{each}" for each in flaky), "run", "find"]
         async with asyncio.TaskGroup() as asking:
             for number in count():

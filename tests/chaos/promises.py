@@ -1,10 +1,12 @@
 """The promises other than at-most-once, held against a campaign's records. Free of I/O."""
 
 from collections import Counter, defaultdict
+from itertools import product
+from math import inf
 from typing import NamedTuple
 
 from agent_reach.errors import Reason
-from tests.chaos.mixed import FORBIDDEN, STEADY, STEPS
+from tests.chaos.mixed import BAD_CARD, BAD_FIELD, FORBIDDEN, STEADY, STEPS
 
 # How long after a strike its victim may still be finding its feet.
 RECOVERY = 4.0
@@ -36,6 +38,27 @@ def broken_by_calls(history, strikes):
         if result.outcome in ("FAILED", "UNKNOWN") and not _tells_what_next(result):
             broken.append(f"7: {kind} failed with {result.error}")
     return broken
+
+
+def broken_by_the_bad_card(history, executors):
+    """Each executor refuses it for what it is, and goes on to serve the sound cards."""
+    broken, refused_at = [], {}
+    for asked in history:
+        if asked.kind == BAD_CARD and (result := asked.result):
+            if result.outcome == "FAILED" and BAD_FIELD in result.error.message:
+                refused_at.setdefault(asked.executor, asked.ended)
+            else:
+                broken.append(f"6: the bad card was {result.outcome} with {result.error}")
+    served = {
+        (each.executor, each.kind)
+        for each in history
+        if each.result and each.result.ok and each.began >= refused_at.get(each.executor, inf)
+    }
+    return broken + [
+        f"6: {executor} was not seen to refuse the bad card and then serve {kind}"
+        for executor, kind in product(executors, STEADY)
+        if (executor, kind) not in served
+    ]
 
 
 def is_excused(asked, strikes):

@@ -80,6 +80,7 @@ async def test_the_seven_promises_hold_while_every_part_is_struck(
     async with AsyncExitStack() as cleanup:
         cluster = Cluster(tmp_path, cleanup)
         admin = await cluster.start(make_etcd_cluster)
+        await cluster.store_unchecked(mixed.bad_card())
         await admin.apply(cards + mixed.resources(tmp_path_factory.mktemp("secret") / "token"))
         agent = await cleanup.enter_async_context(
             AsyncClient(cluster.url, await admin.create_api_key("agent"))
@@ -125,6 +126,7 @@ async def test_the_seven_promises_hold_while_every_part_is_struck(
         *broken_promises(writes.arrivals, traffic.history, ledger),
         *promises.broken_by_runs(runs.arrivals, ends),
         *promises.broken_by_calls(mixed.history, strikes),
+        *promises.broken_by_the_bad_card(mixed.history, EXECUTORS),
         *promises.broken_by_leaks(mixed.secret, texts, mixed.stranger.received, mixed.found),
         *(f"a traceback in {name}" for name, text in texts.items() if b"Traceback" in text),
     ] == []

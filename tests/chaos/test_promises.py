@@ -4,7 +4,7 @@ import pytest
 
 from agent_reach.results import Failure, Outcome, Result
 from tests.chaos import promises
-from tests.chaos.mixed import Asked
+from tests.chaos.mixed import BAD_CARD, BAD_FIELD, Asked
 from tests.chaos.provider_log import Arrival
 from tests.support.provider import Received
 
@@ -48,6 +48,30 @@ def test_a_bad_call_is_caught(kind, told, victim, promise):
 def test_a_run_that_is_half_done_is_caught(steps, told):
     arrivals = [Arrival(f"r/{step}", "", "", applied=True) for step in steps.split()]
     assert promises.broken_by_runs(arrivals, {"r": told} if told else {})
+
+
+QUARANTINED = result("FAILED", error=Failure("UNAVAILABLE", f"It has {BAD_FIELD}."))
+
+
+@pytest.mark.parametrize(
+    ("bad", "read_after", "faults"),
+    [
+        (QUARANTINED, result("OK"), 0),
+        (QUARANTINED, QUARANTINED, 1),  # it took another card with it
+        (QUARANTINED, None, 1),
+        (result("OK"), result("OK"), 3),
+        (result("FAILED", error=Failure("NOT_FOUND", "No such card.")), result("OK"), 3),
+        (None, result("OK"), 2),
+    ],
+)
+def test_a_bad_card_that_is_served_or_harms_another_is_caught(bad, read_after, faults):
+    history = [
+        Asked("steady.read", "executor-a", 1, 2, result("OK")),
+        Asked(BAD_CARD, "executor-a", 3, 4, bad),
+        Asked("steady.read", "executor-a", 5, 6, read_after),
+        Asked("steady.write", "executor-a", 5, 6, result("OK")),
+    ]
+    assert len(promises.broken_by_the_bad_card(history, ["executor-a"])) == faults
 
 
 def test_each_leak_is_caught():
