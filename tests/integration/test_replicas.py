@@ -3,14 +3,23 @@
 import asyncio
 import json
 import socket
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, aclosing
+from itertools import count
 
 import pytest
 
 from agent_reach import AsyncClient, ReachError
 from agent_reach.home import Home
-from agent_reach.v1.executor_pb2 import GetStatsRequest, GetStatsResponse
+from agent_reach.v1.call_pb2 import Call
+from agent_reach.v1.executor_pb2 import (
+    GetStatsRequest,
+    GetStatsResponse,
+    InvokeRequest,
+    InvokeResponse,
+)
 from executor_svc.admission import counters
+from registry_svc import housekeeping
+from registry_svc.etcd import Compacted
 from tests.support.cards import card
 from tests.support.valkey import Valkey
 from tests.support.waiting import eventually
@@ -131,16 +140,53 @@ async def test_without_a_registry_an_executor_restarts_from_its_saved_mirror(
     assert (outcomes, len(provider.received)) == ([[True, True], [True, False]], 3)
 
 
+async def both_workers(reach):
+    async def both():
+        members = await reach.connection.members()
+        return members if len(members) == 2 else None
+
+    return await eventually(both, 60)
+
+
+async def test_a_write_on_one_worker_outdates_the_cache_of_another(processes, provider, replica):
+    await processes.start("up", "--workers", "2")
+    async with AsyncClient() as reach:
+
+        async def call(name, member):
+            request = InvokeRequest(call=Call(name=name))
+            await reach.connection.call(request, InvokeResponse, address=member.address)
+            return len(provider.received)
+
+        one, two = await both_workers(reach)
+        stock = card("stock", provider.url, cache={"ttl": "1h"})
+        await reach.apply([stock, card("sell", replica.url, effect="write", invalidates=["stock"])])
+        before = [await call("stock", two) for _ in range(2)]
+        await call("sell", one)
+        assert (before[0], await call("stock", two)) == (before[1], before[1] + 1)
+
+
+async def test_without_the_database_a_read_that_needs_approval_is_refused(
+    postgres, make_stack, provider, replica, monkeypatch
+):
+    monkeypatch.setenv("REACH_DATABASE", postgres.new_database())
+    stack = await make_stack("registry", "executor")
+    ask = {"kind": "Policy", "name": "ask", "capabilities": ["salaries"], "then": "approve"}
+    async with AsyncClient(stack.grpc, stack.admin_key) as reach:
+        await reach.apply([card("salaries", provider.url), card("stock", replica.url), ask])
+        assert (await reach.call("salaries")).outcome == "PENDING"
+        postgres.crash()
+        try:
+            risky, plain = await reach.call("salaries", {"n": 2}), await reach.call("stock")
+        finally:
+            await asyncio.to_thread(postgres.start)
+    assert (risky.error.reason, plain.ok, provider.received) == ("UNAVAILABLE", True, [])
+
+
 @pytest.mark.parametrize("gently", [True, False])
 async def test_workers_share_one_limit_and_end_with_their_parent(processes, provider, gently):
     await processes.start("up", "--workers", "2")
     async with AsyncClient() as reach:
-
-        async def both():
-            members = await reach.connection.members()
-            return members if len(members) == 2 else None
-
-        worker = (await eventually(both, 60))[1]
+        worker = (await both_workers(reach))[1]
         await reach.apply([card("sms", provider.url, rate_limit="10/h")])
         await asyncio.gather(*(reach.call("sms") for _ in range(30)))
         usage = await reach.connection.call(
@@ -184,3 +230,35 @@ async def test_a_client_of_a_lone_executor_goes_on_after_it_finds_no_registry_th
         with pytest.raises(ReachError, match="No registry is running there"):
             await two.connection.members()
     assert (await two.call("stock")).ok
+
+
+async def test_without_a_registry_a_router_restarts_from_its_saved_mirror(
+    processes, make_stack, provider
+):
+    await processes.start("registry")
+    async with AsyncClient() as reach:
+        await reach.apply([card("stock", provider.url)])
+    await processes.start("router")
+    assert await processes.stop("router") == 0
+    processes.kill("registry")
+    stack = await make_stack("router")
+    async with AsyncClient(stack.grpc, Home().read("admin.key")) as reach:
+        found = await reach.find("The capability stock.")
+    assert [each.name for each in found.candidates] == ["stock"]
+
+
+async def test_a_registry_compacts_etcd(make_stack, local_etcd, etcd, provider, monkeypatch):
+    monkeypatch.setattr(housekeeping, "_INTERVAL", 0.01)
+    stack = await make_stack("registry", etcd=local_etcd.target)
+    first, numbers = await etcd.revision(), count()
+    async with AsyncClient(stack.grpc, stack.admin_key) as admin:
+
+        async def compacted():
+            await admin.apply([card(f"card-{next(numbers)}", provider.url)])
+            try:
+                async with aclosing(etcd.watch("/reach/", after_revision=first)) as changes:
+                    await anext(changes)
+            except Compacted:
+                return True
+
+        await eventually(compacted)
