@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from agent_reach.connection import Connection
 from agent_reach.errors import ReachError
@@ -15,7 +16,18 @@ from reach_core.catalog.records import Key, Kind
 # Longer than an executor remembers an idle entrypoint would be pointless; shorter than a missed
 # poll would count its totals twice.
 _WITHIN = 60.0
-_REMEMBER_POLLS = 1000
+# By then the executor has forgotten an idle entrypoint too, and counts from zero again.
+_REMEMBER = 660.0
+
+
+class _Totals(NamedTuple):
+    """Not the `Traffic` itself, which would keep the whole response that it came in."""
+
+    epoch: float
+    attempts: int
+    failures: dict[str, int]
+    latencies: dict[int, int]
+    poll: int
 
 
 @dataclass(slots=True)
@@ -64,7 +76,7 @@ class TrafficFeed:
         self._interval = interval
         self._polls = 0
         self._known: set[str] = set()
-        self._totals: dict[tuple[str, str], tuple[Traffic, int]] = {}
+        self._totals: dict[tuple[str, str], _Totals] = {}
 
     async def run(self) -> None:
         """Tell the listeners after each poll, also when there was no call."""
@@ -81,20 +93,25 @@ class TrafficFeed:
         answers = await ask_executors(self._mirror, self._connection, request)
         news: dict[str, Calls] = {}
         for executor, entrypoints in answers.items():
-            for now in entrypoints:
-                key = key_of(now.target)
-                before, _ = self._totals.get((executor, key), (Traffic(), 0))
-                self._totals[executor, key] = now, self._polls
-                before = before if before.epoch == now.epoch else Traffic()
+            for each in entrypoints:
+                key = key_of(each.target)
+                before = self._totals.get((executor, key))
+                now = self._totals[executor, key] = _Totals(
+                    each.epoch,
+                    each.attempts,
+                    dict(each.failures),
+                    dict(each.latencies),
+                    self._polls,
+                )
+                if before is None or before.epoch != now.epoch:
+                    before = _Totals(now.epoch, 0, {}, {}, 0)
                 if self._known and now.attempts > before.attempts:
-                    calls = news.setdefault(key, Calls(now.target))
+                    calls = news.setdefault(key, Calls(each.target))
                     calls.attempts += now.attempts - before.attempts
-                    calls.failures += Counter(dict(now.failures)) - Counter(dict(before.failures))
-                    calls.latencies += Counter(dict(now.latencies)) - Counter(
-                        dict(before.latencies)
-                    )
+                    calls.failures += Counter(now.failures) - Counter(before.failures)
+                    calls.latencies += Counter(now.latencies) - Counter(before.latencies)
         self._known = self._known or set(answers)
-        if not self._polls % 100:
-            recent = self._polls - _REMEMBER_POLLS
-            self._totals = {key: each for key, each in self._totals.items() if each[1] > recent}
+        if answers and not self._polls % 10:
+            recent = self._polls - _REMEMBER / self._interval
+            self._totals = {key: each for key, each in self._totals.items() if each.poll > recent}
         return news

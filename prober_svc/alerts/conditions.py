@@ -40,6 +40,11 @@ class Cards:
             "owners": tuple(sorted({card.spec.owner for card in cards if card} - {""})),
         }
 
+    def has_entrypoint(self, env: str, subject: str) -> bool:
+        name, _, entrypoint = subject.partition("/")
+        entry = self.catalog.scope(self.workspace, env).find(name)
+        return entry is not None and any(target.id == entrypoint for target in entry.targets)
+
     def writes(self, env: str, name: str) -> bool:
         entry = self.catalog.scope(self.workspace, env).find(name)
         return bool(entry and entry.card and entry.card.spec.effect != "read")

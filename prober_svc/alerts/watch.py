@@ -101,7 +101,9 @@ class Watch:
         alerts, cards = [], self._sources.cards
         for (env, subject), each in list(self._slowness.items()):
             each.end_minute()
-            if each.idle_minutes > _FORGET_IDLE_MINUTES:
+            # Every instance of a provider is an entrypoint of its own, and they come and go.
+            gone = each.idle_minutes and not cards.has_entrypoint(env, subject)
+            if gone or each.idle_minutes > _FORGET_IDLE_MINUTES:
                 del self._slowness[env, subject]
             elif usual := each.baseline_ms:
                 summary = f"{subject} is slow: p95 is {each.p95_ms:,.0f} ms, usually {usual:,.0f}."

@@ -229,6 +229,11 @@ async def test_slow_real_calls_raise_a_latency_alert(admin, provider, receiver, 
         for _ in range(150):
             await minute(2, 0.01)
         [alert] = await eventually(lambda: minute(10, 0.4))
+        await admin.delete("stock")
+        for _ in range(3):  # far fewer than the idle minutes that would end it too
+            await minute(0, 0)
+            await asyncio.sleep(0.3)
+        await eventually(lambda: told(receiver, status="resolved"))
     assert (alert["kind"], alert["capabilities"]) == ("latency", ["stock"])
 
 
