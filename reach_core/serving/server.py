@@ -7,7 +7,7 @@ from typing import Any
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
+from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 
 from agent_reach.connection import MAX_MESSAGE_BYTES, SERVICES
 from agent_reach.errors import ReachError, Reason
@@ -51,6 +51,20 @@ def listen(host: str, port: int, option: str) -> socket.socket:
         ) from None
 
 
+class _ByName:
+    """Takes handlers from generated code, which offers each twice: by name, and registered.
+
+    For every RPC, grpc.aio waits anew on a future for each registered method. With some fifty
+    methods that costs far more than registering saves.
+    """
+
+    def __init__(self, server: grpc.aio.Server) -> None:
+        self.add_generic_rpc_handlers = server.add_generic_rpc_handlers
+
+    def add_registered_method_handlers(self, *_: object) -> None:
+        pass
+
+
 class Server:
     def __init__(
         self, host: str, port: int, credentials: grpc.ServerCredentials | None = None
@@ -62,17 +76,19 @@ class Server:
             self.port = self._server.add_insecure_port(join(host, port))
         else:
             self.port = self._server.add_secure_port(join(host, port), credentials)
+        self._handlers: Any = _ByName(self._server)
         self._health = health.aio.HealthServicer()
         self._servicers: dict[str, Servicer] = {}
 
     def add(self, service: str, servicer: Servicer, attach: Callable[[Any, Any], None]) -> None:
-        attach(servicer, self._server)
+        attach(servicer, self._handlers)
         self._servicers[SERVICES[service].full_name] = servicer
 
     async def start(self) -> None:
-        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._handlers)
         names = [*self._servicers, health.SERVICE_NAME, reflection.SERVICE_NAME]
-        reflection.enable_server_reflection(names, self._server)
+        attach: Any = reflection_pb2_grpc.add_ServerReflectionServicer_to_server
+        attach(reflection.aio.ReflectionServicer(names), self._handlers)
         for name in self._servicers:
             await self._health.set(name, health_pb2.HealthCheckResponse.SERVING)
         await self._server.start()
