@@ -1,22 +1,22 @@
-"""One address in, any RPC out: channels, the key, discovery and error translation."""
+"""One address in, any RPC out: discovery, failover and error translation."""
 
 import os
-import sys
 import time
 from collections.abc import AsyncGenerator, Coroutine, Iterator, Mapping
 from contextlib import suppress
 from copy import copy
-from dataclasses import replace
 from typing import Any, Self, TypeVar
 
 import grpc
 from google.protobuf.message import Message
 
+from agent_reach.channels import Channels, choose_tls
 from agent_reach.errors import ReachError, Reason
 from agent_reach.home import Home
+from agent_reach.login import SESSION, WORKSPACE, choose_key, current_traceparent, sendable
 from agent_reach.routes import Routes
 from agent_reach.status import from_status
-from agent_reach.tls import Tls, handshake_failure, stamp
+from agent_reach.tls import Tls, handshake_failure
 from agent_reach.v1 import executor_pb2, prober_pb2, registry_pb2, router_pb2
 
 M = TypeVar("M", bound=Message)
@@ -36,7 +36,6 @@ _UNREPEATABLE = {
     "Probe",
     "Notify",
 }
-SESSION, WORKSPACE = "x-reach-session", "x-reach-workspace"
 
 CHANNEL_OPTIONS = [
     ("grpc.enable_http_proxy", 0),
@@ -91,8 +90,8 @@ class Connection:
         local: Mapping[str, str] | None = None,
     ) -> None:
         home = Home()
-        self._local = home.addresses() if local is None else local
-        url = url or os.environ.get("REACH_URL") or self._local.get("grpc", "")
+        local = home.addresses() if local is None else local
+        url = url or os.environ.get("REACH_URL") or local.get("grpc", "")
         scheme = url.partition("://")[0] if "://" in url else ""
         seeds = [each.strip().rpartition("://")[2] for each in url.split(",")]
         address = seeds[0]
@@ -108,32 +107,17 @@ class Connection:
                 f"{url} is not a gRPC address. Give host:port, as `reach status` prints it, "
                 "or grpcs://host:port for TLS.",
             )
-        self.tls = self._choose_tls(scheme, address, tls)
-        key = api_key if api_key is not None else os.environ.get("REACH_API_KEY")
-        # The local admin key goes to the local server only, and never stands in for an empty key.
-        if key is None and self._is_local(address):
-            key = home.read("admin.key")
-        key = (key or "").strip()
-        if not (key and key.isascii() and key.isprintable()):
-            raise ReachError(
-                Reason.UNAUTHENTICATED,
-                f"No usable API key for {address}. Set REACH_API_KEY to one that "
-                "`reach api-key create PRINCIPAL` made.",
-            )
-        presented = {
-            "authorization": f"Bearer {key}",
-            SESSION: session or os.environ.get("REACH_SESSION", ""),
-            WORKSPACE: workspace or os.environ.get("REACH_WORKSPACE", ""),
-        }
-        self._metadata = _sendable(presented)
+        self.tls = choose_tls(scheme, address, tls, local)
+        self._metadata = sendable(
+            {
+                "authorization": f"Bearer {choose_key(api_key, address, home, local)}",
+                SESSION: session or os.environ.get("REACH_SESSION", ""),
+                WORKSPACE: workspace or os.environ.get("REACH_WORKSPACE", ""),
+            }
+        )
         self._blocking = blocking
         self._routes = Routes(seeds, time.monotonic())
-        self._channels: dict[str, Any] = {}
-        self._callables: dict[tuple[str, str], Any] = {}
-        self._superseded: list[Any] = []
-        self._stamp = self._stamp_now()
-        if self.tls:
-            self.tls.credentials()  # a bad file is reported here, not by the first call
+        self._channels = Channels(CHANNEL_OPTIONS, self.tls, local, blocking=blocking)
 
     @property
     def address(self) -> str:
@@ -149,7 +133,7 @@ class Connection:
         """The same channels, under another's login. Only the original is closed."""
         other = copy(self)
         presented = {"authorization": authorization, SESSION: session, WORKSPACE: workspace}
-        other._metadata = _sendable(presented)
+        other._metadata = sendable(presented)
         return other
 
     async def __aenter__(self) -> Self:
@@ -159,11 +143,7 @@ class Connection:
         await self.close()
 
     async def close(self) -> None:
-        self._supersede_channels()
-        while self._superseded:
-            closing = self._superseded.pop().close()
-            if not self._blocking:
-                await closing
+        await self._channels.close()
 
     async def call(
         self,
@@ -182,7 +162,7 @@ class Connection:
         tried: dict[str, ReachError | None] = {}
         target = address or await self._first(service)
         while True:
-            method = self._callable(target, "unary_unary", path, response)
+            method = self._channels.method(target, "unary_unary", path, response)
             try:
                 answer = method(request, timeout=timeout, metadata=metadata)
                 result: M = answer if self._blocking else await answer
@@ -201,7 +181,7 @@ class Connection:
         tried: dict[str, ReachError | None] = {}
         target = await self._first(service)
         while True:
-            method = self._callable(target, "unary_stream", path, response)
+            method = self._channels.method(target, "unary_stream", path, response)
             call = method(request, metadata=self._presenting(session))
             try:
                 if self._blocking:
@@ -218,9 +198,11 @@ class Connection:
 
     def register(self) -> Any:
         """Open a `Register` stream."""
-        self._notice_renewal()
+        self._channels.notice_renewal()
         _, path = _RPCS[registry_pb2.RegisterRequest.DESCRIPTOR.full_name]
-        method = self._callable(self.address, "stream_stream", path, registry_pb2.RegisterResponse)
+        method = self._channels.method(
+            self.address, "stream_stream", path, registry_pb2.RegisterResponse
+        )
         return method(metadata=self._metadata)
 
     async def members(self, timeout: float = 5.0) -> list[registry_pb2.Member]:
@@ -263,7 +245,7 @@ class Connection:
 
     def explain(self, error: Any, address: str) -> ReachError:
         if error.code() is grpc.StatusCode.UNAVAILABLE:
-            self._notice_renewal()
+            self._channels.notice_renewal()
             secure = self.tls is not None
             if failure := handshake_failure(error.details() or "", address, secure=secure):
                 return failure
@@ -275,7 +257,7 @@ class Connection:
         traceparent = traceparent or current_traceparent()
         if not (session or workspace or traceparent):
             return self._metadata
-        extra = _sendable({SESSION: session, WORKSPACE: workspace, "traceparent": traceparent})
+        extra = sendable({SESSION: session, WORKSPACE: workspace, "traceparent": traceparent})
         return tuple(dict(self._metadata + extra).items())
 
     async def _first(self, service: str) -> str:
@@ -301,10 +283,9 @@ class Connection:
         # A server that is stopping cancels the requests that it has not begun.
         lost = code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
         unsent = lost and "failed to connect" in (error.details() or "")
-        if unsent and self._channels.pop(target, None):
+        if unsent:
             # It would refuse calls until its next try, even if the server is back by then.
-            for key in [key for key in list(self._callables) if key[0] == target]:
-                self._callables.pop(key, None)
+            self._channels.forget(target)
         if lost or code is grpc.StatusCode.DEADLINE_EXCEEDED:
             self.avoid(target)
         if code is grpc.StatusCode.UNIMPLEMENTED:
@@ -320,83 +301,6 @@ class Connection:
             return following
         # Why a member failed says more than that another address has no such service.
         raise next(filter(None, tried.values()), failure) from None
-
-    def _callable(self, address: str, shape: str, path: str, response: type[Message]) -> Any:
-        if (found := self._callables.get((address, path))) is None:
-            if address not in self._channels:
-                self._channels[address] = self._open(address)
-            found = self._callables[address, path] = getattr(self._channels[address], shape)(
-                path,
-                request_serializer=lambda message: message.SerializeToString(),
-                response_deserializer=response.FromString,
-            )
-        return found
-
-    def _open(self, address: str) -> Any:
-        library: Any = grpc if self._blocking else grpc.aio
-        # The local server's public name need not resolve here, nor lead back to this machine.
-        local = self._local if self._is_local(address) else {}
-        target = local.get("dial", address)
-        if self.tls is None:
-            return library.insecure_channel(target, CHANNEL_OPTIONS)
-        options: list[tuple[str, int | str]] = [*CHANNEL_OPTIONS]
-        if name := local.get("certified_name"):
-            options.append(("grpc.ssl_target_name_override", name))
-        return library.secure_channel(target, self.tls.credentials(local.get("cert")), options)
-
-    def _is_local(self, address: str) -> bool:
-        known = (self._local.get("grpc"), self._local.get("dial"))
-        return address in known or address.replace("localhost", "127.0.0.1") in known
-
-    def _choose_tls(self, scheme: str, address: str, given: Tls | None) -> Tls | None:
-        if scheme == "grpc":
-            if given:
-                raise ReachError(
-                    Reason.INVALID_REQUEST,
-                    f"grpc://{address} is clear text, but TLS was asked for. Use grpcs://{address}.",
-                )
-            return None
-        tls = given or Tls.from_environment()
-        if self._is_local(address):
-            implied = "cert" in self._local
-            tls = replace(tls, ca=tls.ca or self._local.get("ca"))
-        else:
-            implied = tls != Tls()
-        return tls if scheme or given or implied else None
-
-    def _stamp_now(self) -> object:
-        tls = self.tls
-        return tls and stamp(tls.ca, tls.cert, tls.key) + stamp(self._local.get("cert"))
-
-    def _notice_renewal(self) -> None:
-        """A channel keeps the certificates it was made with, so renewed ones need new channels."""
-        if (now := self._stamp_now()) != self._stamp:
-            self._stamp = now
-            self._supersede_channels()
-
-    def _supersede_channels(self) -> None:
-        self._superseded += self._channels.values()  # left open for the calls under way
-        self._channels.clear()
-        self._callables.clear()
-
-
-def current_traceparent() -> str:
-    """That of the current OpenTelemetry span. A program that has not imported it has none."""
-    trace = sys.modules.get("opentelemetry.trace")
-    # Another thread may be halfway through importing it.
-    if trace is None or not hasattr(trace, "get_current_span"):
-        return ""
-    span = trace.get_current_span().get_span_context()
-    if not span.is_valid:
-        return ""
-    return f"00-{span.trace_id:032x}-{span.span_id:016x}-{span.trace_flags:02x}"
-
-
-def _sendable(presented: dict[str, str]) -> tuple[tuple[str, str], ...]:
-    for name, value in presented.items():
-        if not (value.isascii() and value.isprintable()):
-            raise ReachError(Reason.INVALID_REQUEST, f"{name} must be printable ASCII.")
-    return tuple((name, value) for name, value in presented.items() if value)
 
 
 def finish(coroutine: Coroutine[Any, Any, T]) -> T:

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from agent_reach.errors import ReachError, Reason
@@ -67,3 +68,9 @@ def cache_folder() -> Path:
 
 def _owner_only(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
+
+
+def is_local(address: str, addresses: Mapping[str, str]) -> bool:
+    """Whether it is the server that `Home.addresses()` describes."""
+    known = (addresses.get("grpc"), addresses.get("dial"))
+    return address in known or address.replace("localhost", "127.0.0.1") in known

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from prometheus_client import Metric
 from sqlalchemy import Connection, func, select
 
-from agent_reach.connection import current_traceparent
+from agent_reach.login import current_traceparent
 from agent_reach.results import Outcome, Result
 from agent_reach.waiting import within
 from executor_svc.adapters.base import Answer

@@ -7,7 +7,7 @@ from contextlib import suppress
 import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
 
-from agent_reach.connection import current_traceparent
+from agent_reach.login import current_traceparent
 
 
 class _Logger(structlog.WriteLogger):

@@ -9,8 +9,8 @@ from starlette.responses import Response
 from starlette.types import ASGIApp
 
 from agent_reach import jsontext
-from agent_reach.connection import SESSION, WORKSPACE
 from agent_reach.errors import Reason
+from agent_reach.login import SESSION, WORKSPACE
 from agent_reach.results import Failure, Found, Outcome, Result
 from reach_edge.doors import Doors
 from reach_edge.find import FindRequest

@@ -2,8 +2,8 @@
 
 from starlette.types import Receive, Send
 
-from agent_reach.connection import SESSION, WORKSPACE
 from agent_reach.errors import ReachError, Reason
+from agent_reach.login import SESSION, WORKSPACE
 
 _LOGIN = (b"authorization", SESSION.encode(), WORKSPACE.encode())
 

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import grpc
 import structlog
 
-from agent_reach.connection import SESSION, WORKSPACE
 from agent_reach.errors import ReachError, Reason
+from agent_reach.login import SESSION, WORKSPACE
 from agent_reach.resources import Role
 from agent_reach.status import to_status
 from agent_reach.v1.router_pb2 import RouteResponse

@@ -13,8 +13,8 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from agent_reach.connection import SESSION, WORKSPACE
 from agent_reach.errors import ReachError, Reason
+from agent_reach.login import SESSION, WORKSPACE
 from agent_reach.results import Failure, Outcome, Result
 from reach_core.access.decision import reachable_scopes
 from reach_core.ports import MAX_ARGUMENT_BYTES
