@@ -34,8 +34,8 @@ from executor_svc.ledger.entry import State
 from executor_svc.ledger.ledger import Ledger
 from executor_svc.ledger.owners import Owner
 from executor_svc.ledger.rules import Finding
+from executor_svc.metrics import CallMeter
 from executor_svc.prerequisites import check_prerequisites
-from executor_svc.telemetry import CallMeter
 from executor_svc.verification import Verifier, confirmed_by
 from reach_core.access.decision import (
     Decision,
@@ -68,7 +68,7 @@ class Pipeline:
         self.verifier = Verifier(mirror, courier, events)
         self.meter = CallMeter(courier, ledger, events)
         self._mirror = mirror
-        self._courier = courier
+        self.courier = courier
         self._ledger = ledger
         self._owner = owner
         self._counters = counters
@@ -262,7 +262,7 @@ class Pipeline:
             if spec.steps:
                 return call.result(Outcome.PENDING)
             try:
-                result = await self._courier.deliver(call, decision)
+                result = await self.courier.deliver(call, decision)
             except Exception as error:
                 outcome = Outcome.FAILED if decision.card.is_read else Outcome.UNKNOWN
                 return call.result(outcome, Failure.of(presentable(error)))

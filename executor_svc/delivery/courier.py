@@ -65,7 +65,7 @@ class Courier:
                     continue
                 if not retry:
                     lane.budget.earn()
-                answer, reading = await self._attempt(call, decision, route, lane, now)
+                answer, reading = await self.attempt(call, decision, route, lane, now)
                 if reading:
                     return _success(call, target, reading, answer.etag)
                 if failure is None or answer.reason not in (Reason.CIRCUIT_OPEN, Reason.OVERLOADED):
@@ -98,7 +98,7 @@ class Courier:
             due = later
         return _failure(call, failure or _nothing_sent(call), in_doubt=in_doubt)
 
-    async def _attempt(
+    async def attempt(
         self, call: Call, decision: Decision, route: Route, lane: Lane, started: float
     ) -> tuple[Answer, Reading | None]:
         target, arguments = route

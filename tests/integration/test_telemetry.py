@@ -25,7 +25,7 @@ from agent_reach.home import Home
 from agent_reach.v1.call_pb2 import Call
 from agent_reach.v1.executor_pb2 import InvokeRequest, InvokeResponse
 from agent_reach.v1.prober_pb2 import ProbeNowRequest, ProbeNowResponse
-from executor_svc import telemetry
+from executor_svc import metrics as executor_metrics
 from executor_svc.db.database import StoreUnavailable
 from tests.support.cards import card, principal
 from tests.support.provider import drop, reply
@@ -146,7 +146,7 @@ async def test_metrics_count_what_happened(database, busy, provider):
 
 
 async def test_capabilities_past_the_cap_share_one_label(stack, admin, provider, monkeypatch):
-    monkeypatch.setattr(telemetry, "MAX_CAPABILITIES", 2)
+    monkeypatch.setattr(executor_metrics, "MAX_CAPABILITIES", 2)
     await admin.apply([card(name, provider.url) for name in "abcd"])
     for name in "abcda":
         await admin.call(name)
@@ -403,5 +403,5 @@ async def test_opentelemetry_is_not_imported_without_an_endpoint(processes, prov
         await admin.apply([card("stock", provider.url)])
         assert (await admin.call("stock")).ok
     imported = await asyncio.to_thread(processes.log("up").read_text)
-    assert "executor_svc.telemetry" in imported
+    assert "executor_svc.spans" in imported
     assert " opentelemetry" not in imported
