@@ -37,14 +37,8 @@ from executor_svc.ledger.rules import Finding
 from executor_svc.metrics import CallMeter
 from executor_svc.prerequisites import check_prerequisites
 from executor_svc.verification import Verifier, confirmed_by
-from reach_core.access.decision import (
-    Decision,
-    Facts,
-    Request,
-    choose_scope,
-    decide,
-    usable_alternatives,
-)
+from reach_core.access.decision import Decision, Facts, Request, decide, usable_alternatives
+from reach_core.access.scopes import choose_scope
 from reach_core.catalog.mirror import Mirror
 from reach_core.serving.handlers import presentable
 

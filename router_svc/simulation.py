@@ -14,8 +14,9 @@ from agent_reach.v1.simulation_pb2 import (
     SimulateResponse,
 )
 from reach_core.access.caller import Caller
-from reach_core.access.decision import Facts, Request, choose_scope, decide
+from reach_core.access.decision import Facts, Request, decide
 from reach_core.access.policies import Rule
+from reach_core.access.scopes import choose_scope
 from reach_core.catalog.builder import CatalogBuilder
 from reach_core.catalog.model import Catalog, Scope
 from reach_core.catalog.records import NONE, Key, Kind

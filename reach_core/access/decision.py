@@ -6,27 +6,24 @@ Routing, preflight, a call and a resumed call all ask here, so they cannot disag
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import islice
 from typing import Any
 
-from agent_reach.errors import ReachError, Reason, Violation, did_you_mean, pointer, shorten
+from agent_reach.errors import ReachError, Reason, Violation, pointer
 from agent_reach.resources import Effect
 from reach_core.access.caller import Caller
 from reach_core.access.delegation import check_delegation
 from reach_core.access.policies import Judgement, judge
+from reach_core.access.scopes import choose_scope, find_entry
 from reach_core.catalog.card import Card
 from reach_core.catalog.flow import MAX_NESTING
 from reach_core.catalog.health import State, health_of, verdict_on
 from reach_core.catalog.inputs import Inputs, invalid_arguments
 from reach_core.catalog.model import Catalog, Entry, Scope, Target, credential_fault
-from reach_core.catalog.records import NONE
 from reach_core.catalog.urls import as_text
 
 # A mirror that is cut off cannot see revocations, so it sends writes for only this long.
 WRITE_WINDOW = 300.0
 MAX_PREREQUISITE_DEPTH = 8
-# Beyond this many names, looking for a near one would cost more than a call.
-_SUGGESTIONS = 300
 
 Route = tuple[Target, dict[str, Any]]
 
@@ -183,46 +180,6 @@ def _credential_faults(scope: Scope, entry: Entry) -> list[str]:
 def _needed_steps(card: Card) -> list[str]:
     """What every run of a workflow calls."""
     return sorted({step.call for step in card.spec.steps if not (step.when or step.optional)})
-
-
-def choose_scope(catalog: Catalog, caller: Caller, env: str) -> Scope:
-    """The environment that a request means. It is never guessed among several."""
-    if env := env or caller.env:
-        if env == NONE or not caller.reaches(env):
-            raise ReachError(
-                Reason.PERMISSION_DENIED,
-                f"{caller.principal!r} has no access to the environment {shorten(env, 60)!r}.",
-            )
-        return catalog.scope(caller.workspace, env)
-    scopes = reachable_scopes(catalog, caller)
-    if len(scopes) > 1:
-        names = ", ".join(sorted(scope.env for scope in scopes))
-        raise ReachError(Reason.ENV_REQUIRED, f"Name an environment (--env): one of {names}.")
-    return scopes[0] if scopes else Scope(caller.workspace, "")
-
-
-def reachable_scopes(catalog: Catalog, caller: Caller, env: str = "") -> list[Scope]:
-    """The named environment, or all that the caller can reach."""
-    if env:
-        return [choose_scope(catalog, caller, env)]
-    scopes = catalog.scopes.get(caller.workspace, {})
-    return [scope for name, scope in scopes.items() if caller.reaches(name)]
-
-
-def find_entry(scope: Scope, caller: Caller, name: str) -> Entry:
-    if entry := scope.find(name, caller):
-        return entry
-    listed = (each.serving(caller) for each in scope.listings.values())
-    visible = list(
-        islice((each.name for each in listed if each.is_seen_by(caller)), _SUGGESTIONS + 1)
-    )
-    hint = did_you_mean(name, visible) if len(visible) <= _SUGGESTIONS else ""
-    place = f" in {shorten(scope.env, 60)}" if scope.env else ""
-    raise ReachError(
-        Reason.NOT_FOUND,
-        f"There is no capability {shorten(name, 140)!r}{place}."
-        + (hint or " Look for one by intent with `find`."),
-    )
 
 
 def _permitted(catalog: Catalog, caller: Caller, entry: Entry) -> Card:

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from agent_reach.errors import Reason
 from agent_reach.v1.report_pb2 import GetUsageResponse
-from reach_core.access.decision import reachable_scopes
 from reach_core.access.rpcs import require
+from reach_core.access.scopes import reachable_scopes
 from reach_core.catalog.model import Allowance
 from reach_core.ports import Budget
 from reach_edge.console.catalogue import listed, traffic

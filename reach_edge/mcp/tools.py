@@ -8,8 +8,9 @@ from agent_reach.results import Candidate, Failure, Outcome, Result
 from agent_reach.tools import report, unpack
 from agent_reach.v1.router_pb2 import Tool
 from reach_core.access.caller import Caller
-from reach_core.access.decision import Facts, Request, choose_scope, decide
+from reach_core.access.decision import Facts, Request, decide
 from reach_core.access.rpcs import RPC_ROLES, require_role
+from reach_core.access.scopes import choose_scope
 from reach_core.catalog.model import Entry, Scope
 from reach_core.ports import Invocation
 from reach_edge.doors import Doors
