@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from reach_cli.commands.server import EtcdCa, EtcdCert, EtcdKey, EtcdUser, stack_settings
 from reach_cli.options import Json
 from reach_cli.output import Styled, print_json, say
+from reach_cli.stack_options import STORES, stack_settings, taking
 
 if TYPE_CHECKING:
     from reach_stack.settings import StackSettings
@@ -17,47 +17,25 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="The backup.")]
-Etcd = Annotated[
-    str | None, typer.Option(metavar="TARGET", help="Your etcd (default: the state folder's).")
-]
-Database = Annotated[
-    str | None, typer.Option(metavar="URL", help="The records (default: the state folder's).")
-]
 
 
 @app.command()
-def backup(
-    file: File,
-    etcd: Etcd = None,
-    database: Database = None,
-    etcd_ca: EtcdCa = None,
-    etcd_cert: EtcdCert = None,
-    etcd_key: EtcdKey = None,
-    etcd_user: EtcdUser = None,
-    as_json: Json = False,
-) -> None:
+@taking(STORES)
+def backup(file: File, as_json: Json = False, **options: Any) -> None:
     """Write the catalogue and the records to one file. Reach may be running."""
     from reach_stack.backup import back_up
 
-    settings = _settings(database, etcd, etcd_ca, etcd_cert, etcd_key, etcd_user)
+    settings = _settings(options)
     _report(f"Wrote {file}", file, asyncio.run(back_up(settings, file)), as_json)
 
 
 @app.command()
-def restore(
-    file: File,
-    etcd: Etcd = None,
-    database: Database = None,
-    etcd_ca: EtcdCa = None,
-    etcd_cert: EtcdCert = None,
-    etcd_key: EtcdKey = None,
-    etcd_user: EtcdUser = None,
-    as_json: Json = False,
-) -> None:
+@taking(STORES)
+def restore(file: File, as_json: Json = False, **options: Any) -> None:
     """Load a backup into empty stores, before Reach first starts on them."""
     from reach_stack import backup as backups
 
-    settings = _settings(database, etcd, etcd_ca, etcd_cert, etcd_key, etcd_user)
+    settings = _settings(options)
     summary = asyncio.run(backups.restore(settings, file))
     _report(f"Restored {file}", file, summary, as_json)
     if not as_json:
@@ -65,17 +43,8 @@ def restore(
         say(f"Calls in doubt: {summary['unknown']:,}. `reach calls --unknown` lists them.")
 
 
-def _settings(
-    database: str | None,
-    etcd: str | None,
-    ca: str | None,
-    cert: str | None,
-    key: str | None,
-    user: str | None,
-) -> "StackSettings":
-    settings = stack_settings(
-        database, etcd=etcd, etcd_ca=ca, etcd_cert=cert, etcd_key=key, etcd_user=user
-    )
+def _settings(options: dict[str, Any]) -> "StackSettings":
+    settings = stack_settings(**options)
     settings.check_transport()
     return settings
 

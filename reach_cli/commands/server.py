@@ -1,6 +1,5 @@
 """`up`, `serve` and `status`."""
 
-import os
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,9 +11,9 @@ from agent_reach.v1 import executor_pb2, router_pb2
 from reach_cli.options import Json
 from reach_cli.output import FAILED, Styled, error_document, print_json, say
 from reach_cli.remote import connected
+from reach_cli.stack_options import SERVER, port_option, stack_settings, taking, text_option
 
 if TYPE_CHECKING:
-    from reach_stack.settings import StackSettings
     from reach_stack.stack import Stack
 
 app = typer.Typer()
@@ -29,141 +28,32 @@ class Service(StrEnum):
     PROBER = "prober"
 
 
-def _port(text: str) -> Any:
-    return typer.Option(min=0, max=65535, metavar="N", help=f"{text} 0 picks a free one.")
-
-
-def _text(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text)
-
-
-def _tls(text: str, metavar: str = "FILE") -> Any:
-    return typer.Option(metavar=metavar, help=text, rich_help_panel="TLS")
-
-
-HttpPort = Annotated[int | None, _port("The executor's HTTP port (default 7471).")]
-Host = Annotated[str | None, _text("ADDRESS", "The address to listen on (default 127.0.0.1).")]
-Etcd = Annotated[str | None, _text("TARGET", "Your etcd's gRPC target (default: run one).")]
-Database = Annotated[
-    str | None,
-    _text("URL", "postgresql://USER@HOST/NAME (default: SQLite in the state folder)."),
-]
-Workers = Annotated[
-    int | None, typer.Option(min=1, max=256, metavar="N", help="Executor processes (default 1).")
-]
-Advertise = Annotated[str | None, _text("HOST", "The host by which others reach this process.")]
-TlsCert = Annotated[str | None, _tls("The certificate chain that both ports serve.")]
-TlsKey = Annotated[str | None, _tls("The key of --tls-cert.")]
-ClientCa = Annotated[str | None, _tls("Require client certificates from this authority.")]
-Ca = Annotated[str | None, _tls("The other services' authority (default --client-ca).")]
-ClientCert = Annotated[str | None, _tls("Shown to the other services (default --tls-cert).")]
-ClientKey = Annotated[str | None, _tls("The key of --client-cert.")]
-EtcdCa = Annotated[str | None, _tls("Reach etcd over TLS, trusting this authority.")]
-EtcdCert = Annotated[str | None, _tls("The client certificate shown to etcd.")]
-EtcdKey = Annotated[str | None, _tls("The key of --etcd-cert.")]
-EtcdUser = Annotated[str | None, _tls("etcd's user. Set REACH_ETCD_PASSWORD too.", "NAME")]
-Insecure = Annotated[
-    bool,
-    typer.Option("--insecure", help="Allow clear text beyond loopback.", rich_help_panel="TLS"),
-]
-
-
 @app.command()
+@taking(SERVER)
 def up(
-    port: Annotated[int | None, _port("The gRPC port (default 7470).")] = None,
-    http_port: HttpPort = None,
-    host: Host = None,
-    etcd: Etcd = None,
-    database: Database = None,
-    workers: Workers = None,
-    advertise: Advertise = None,
-    tls_cert: TlsCert = None,
-    tls_key: TlsKey = None,
-    client_ca: ClientCa = None,
-    ca: Ca = None,
-    client_cert: ClientCert = None,
-    client_key: ClientKey = None,
-    etcd_ca: EtcdCa = None,
-    etcd_cert: EtcdCert = None,
-    etcd_key: EtcdKey = None,
-    etcd_user: EtcdUser = None,
-    insecure: Insecure = False,
+    port: Annotated[int | None, port_option("The gRPC port (default 7470).")] = None,
     as_json: Json = False,
+    **options: Any,
 ) -> None:
     """Run every service in one process, until SIGTERM or Ctrl-C."""
-    _run(
-        as_json,
-        database,
-        port=port,
-        http_port=http_port,
-        host=host,
-        etcd=etcd,
-        workers=workers,
-        advertise=advertise,
-        tls_cert=tls_cert,
-        tls_key=tls_key,
-        client_ca=client_ca,
-        ca=ca,
-        client_cert=client_cert,
-        client_key=client_key,
-        etcd_ca=etcd_ca,
-        etcd_cert=etcd_cert,
-        etcd_key=etcd_key,
-        etcd_user=etcd_user,
-        insecure=insecure or None,
-    )
+    _run(as_json, port=port, **options)
 
 
 @app.command()
+@taking(SERVER)
 def serve(
     name: Annotated[Service, typer.Argument(case_sensitive=False, help="The service to run.")],
     port: Annotated[
-        int | None, _port("The gRPC port (default 7470 for the registry, else 0).")
+        int | None, port_option("The gRPC port (default 7470 for the registry, else 0).")
     ] = None,
-    http_port: HttpPort = None,
-    host: Host = None,
-    etcd: Etcd = None,
-    database: Database = None,
-    workers: Workers = None,
-    url: Annotated[str | None, _text("HOST:PORT", "The registry's address.")] = None,
-    advertise: Advertise = None,
-    tls_cert: TlsCert = None,
-    tls_key: TlsKey = None,
-    client_ca: ClientCa = None,
-    ca: Ca = None,
-    client_cert: ClientCert = None,
-    client_key: ClientKey = None,
-    etcd_ca: EtcdCa = None,
-    etcd_cert: EtcdCert = None,
-    etcd_key: EtcdKey = None,
-    etcd_user: EtcdUser = None,
-    insecure: Insecure = False,
+    url: Annotated[str | None, text_option("HOST:PORT", "The registry's address.")] = None,
     as_json: Json = False,
+    **options: Any,
 ) -> None:
     """Run one service alone, until SIGTERM or Ctrl-C."""
-    _run(
-        as_json,
-        database,
-        services=(name.value,),
-        port=0 if port is None and name is not Service.REGISTRY else port,
-        http_port=http_port,
-        host=host,
-        etcd=etcd,
-        workers=workers,
-        url=url,
-        advertise=advertise,
-        tls_cert=tls_cert,
-        tls_key=tls_key,
-        client_ca=client_ca,
-        ca=ca,
-        client_cert=client_cert,
-        client_key=client_key,
-        etcd_ca=etcd_ca,
-        etcd_cert=etcd_cert,
-        etcd_key=etcd_key,
-        etcd_user=etcd_user,
-        insecure=insecure or None,
-    )
+    if port is None and name is not Service.REGISTRY:
+        port = 0
+    _run(as_json, services=(name.value,), port=port, url=url, **options)
 
 
 @app.command()
@@ -192,30 +82,10 @@ def status(as_json: Json = False) -> None:
     _print_field("router", report["router"] + (report["detail"] and f" ({report['detail']})"))
 
 
-def stack_settings(database: str | None, **options: Any) -> "StackSettings":
-    from pydantic import ValidationError
-    from pydantic_settings import SettingsError
-
-    from reach_stack.settings import StackSettings
-
-    if database:
-        os.environ["REACH_DATABASE"] = database  # each service reads its own settings
-    try:
-        return StackSettings(**{k: value for k, value in options.items() if value is not None})
-    except ValidationError as error:
-        faults = (
-            "".join(f"REACH_{name}: ".upper() for name in map(str, each["loc"][:1])) + each["msg"]
-            for each in error.errors()
-        )
-        raise typer.TyperException("; ".join(faults)) from None
-    except SettingsError as error:
-        raise typer.TyperException(f"A REACH_ variable cannot be read: {error}") from None
-
-
-def _run(as_json: bool, database: str | None, **options: Any) -> None:
+def _run(as_json: bool, **options: Any) -> None:
     from reach_stack.run import run
 
-    settings = stack_settings(database, **options)
+    settings = stack_settings(**options)
 
     def announce(stack: "Stack") -> None:
         if as_json:
