@@ -30,7 +30,7 @@ def _enum_names(enum: Any) -> dict[int, str]:
     return names
 
 
-def _is_map(field: Any) -> bool:
+def is_map(field: Any) -> bool:
     return field.message_type is not None and field.message_type.GetOptions().map_entry
 
 
@@ -43,7 +43,7 @@ def to_plain(message: Message, *, only_set: bool = False, but: str = "") -> dict
         if field.name == but:
             continue
         value = getattr(message, field.name)
-        if _is_map(field):
+        if is_map(field):
             inner = field.message_type.fields_by_name["value"]
             plain[field.name] = {key: _plain(inner, value[key], only_set) for key in sorted(value)}
         elif field.is_repeated:
@@ -79,7 +79,7 @@ def from_plain(message: M, plain: Mapping[str, Any]) -> M:
             continue
         field: Any = message.DESCRIPTOR.fields_by_name[name]
         slot = getattr(message, name)
-        if _is_map(field):
+        if is_map(field):
             for key, each in value.items():
                 if isinstance(each, Mapping):
                     from_plain(slot[key], each)

@@ -8,15 +8,12 @@ from google.protobuf.message import DecodeError, EncodeError
 from google.protobuf.message_factory import GetMessageClass
 
 from agent_reach.errors import Violation, did_you_mean, pointer, shorten
+from agent_reach.messages import is_map
 from reach_core.protobuf.descriptors import Definitions, Files, pool_of
 
 _LONG = (FieldDescriptor.CPPTYPE_INT64, FieldDescriptor.CPPTYPE_UINT64)
 _LONG_WRAPPERS = ("google.protobuf.Int64Value", "google.protobuf.UInt64Value")
 _MISFITS = (json_format.Error, EncodeError, TypeError, ValueError, OverflowError, AttributeError)
-
-
-def is_map(field: Any) -> bool:
-    return field.message_type is not None and field.message_type.GetOptions().map_entry
 
 
 def has_own_json(message: Any) -> bool:

@@ -6,7 +6,8 @@ from typing import Any
 
 from google.protobuf.descriptor import FieldDescriptor as Field
 
-from reach_core.protobuf.method import has_own_json, is_map
+from agent_reach.messages import is_map
+from reach_core.protobuf.method import has_own_json
 
 Schema = dict[str, Any]
 
