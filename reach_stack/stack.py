@@ -310,14 +310,14 @@ class Stack:
         from reach_stack.readiness import with_probes
 
         tls = self._tls.http_context() if self._tls else None
-        edge: ASGIApp = HttpEdge(self.gate, self._metrics)
+        edge: ASGIApp
         doors = None
         if calls:
             loopback_only = is_loopback(self.settings.host)
             doors = Doors(self.gate, calls, self.http, loopback_only, self._connection)
             edge = Front(doors, HttpEdge(self.gate, self._metrics, doors))
         else:
-            edge = with_probes(edge, lambda: self._ready)
+            edge = with_probes(HttpEdge(self.gate, self._metrics), lambda: self._ready)
         await self._cleanup.enter_async_context(serving(edge, listener, tls))
         if doors:
             self._cleanup.callback(doors.stopping.set)
