@@ -64,6 +64,9 @@ calls = Table(
 
 # Spelled out, because a database uses a partial index only for a query that repeats its condition.
 NOT_A_CALL = text("kind <> 'call'")
+FOR_A_PERSON = text("end_user <> ''")
+NOT_OK, HAS_A_REASON = text("outcome <> 'OK'"), text("reason <> ''")
+_AMISS = text(f"{NOT_OK} OR {HAS_A_REASON}")
 
 events = Table(
     "events",
@@ -86,6 +89,16 @@ events = Table(
     Index("events_by_time", "time"),
     Index("events_by_call", "call_id"),
     Index("events_by_trace", "trace_id"),
+    Index("events_by_capability", "capability", "time"),
+    Index("events_by_principal", "principal", "time"),
+    Index(
+        "events_by_end_user",
+        "end_user",
+        "time",
+        sqlite_where=FOR_A_PERSON,
+        postgresql_where=FOR_A_PERSON,
+    ),
+    Index("events_amiss", "time", sqlite_where=_AMISS, postgresql_where=_AMISS),
     Index("events_by_kind", "kind", "time", sqlite_where=NOT_A_CALL, postgresql_where=NOT_A_CALL),
 )
 

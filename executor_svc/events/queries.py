@@ -1,17 +1,18 @@
 """Reading the event log, and forgetting what is old."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import (
     ColumnElement,
     Connection,
-    Table,
+    Text,
     and_,
     delete,
     false,
     func,
+    literal_column,
     or_,
     select,
     true,
@@ -20,7 +21,7 @@ from sqlalchemy import (
 from agent_reach.errors import ReachError, Reason, shorten
 from agent_reach.results import Outcome
 from agent_reach.v1.event_pb2 import EventFilter
-from executor_svc.db.tables import NOT_A_CALL, events
+from executor_svc.db.tables import FOR_A_PERSON, HAS_A_REASON, NOT_A_CALL, NOT_OK, events
 from reach_core.access.caller import Caller
 
 KINDS = ("call", "drift", "approval", "resolution", "health", "alert", "missed", "probe")
@@ -29,24 +30,40 @@ _is_id = re.compile(r"[0-9a-f]{24}|[0-9a-f]{32}").fullmatch
 
 Conditions = Sequence[ColumnElement[bool]]
 c = events.c
+_COLUMNS = dict(c.items())
+# Appending '' hides a column's index. SQLite cannot know that one capability or principal may have
+# millions of rows, and would prefer it to the small index of something rare.
+_WITHOUT_COMMON_INDEXES = _COLUMNS | {
+    name: literal_column(f"{name} || ''", Text) for name in ("capability", "principal")
+}
 
 
 def conditions_of(caller: Caller, asked: EventFilter) -> list[ColumnElement[bool]]:
     """What was asked, within what the caller may see. Raises `ReachError` for a bad filter."""
     kind = _one_of("A kind", asked.kind.lower(), KINDS)
+    outcome = _one_of("An outcome", asked.outcome.upper(), tuple(Outcome))
+    rarities = [
+        condition
+        for condition, implied in (
+            (NOT_A_CALL, kind not in ("", "call")),
+            (FOR_A_PERSON, asked.end_user),
+            (NOT_OK, asked.failed or outcome not in ("", Outcome.OK)),
+            (HAS_A_REASON, asked.reason),
+        )
+        if implied
+    ]
     found = selected(
-        events,
+        _WITHOUT_COMMON_INDEXES if rarities or asked.id else _COLUMNS,
         caller,
         asked.capability,
         env=asked.env,
         kind=kind,
-        outcome=_one_of("An outcome", asked.outcome.upper(), tuple(Outcome)),
+        outcome=outcome,
         reason=asked.reason.upper(),
         principal=asked.principal,
         end_user=asked.end_user,
     )
-    if kind and kind != "call":
-        found.append(and_(true(), NOT_A_CALL))
+    found += [and_(true(), condition) for condition in rarities[:1]]
     if asked.failed:
         found.append(c.outcome.in_([Outcome.FAILED.value, Outcome.UNKNOWN.value]))
     if asked.HasField("since"):
@@ -64,7 +81,7 @@ def conditions_of(caller: Caller, asked: EventFilter) -> list[ColumnElement[bool
 
 
 def selected(
-    table: Table, caller: Caller, capability: str, **exact: str
+    columns: Mapping[str, ColumnElement[Any]], caller: Caller, capability: str, **exact: str
 ) -> list[ColumnElement[bool]]:
     """The rows with these values, among those that the caller may see."""
     if any("\0" in text or len(text) > _LONGEST_FILTER for text in (capability, *exact.values())):
@@ -74,14 +91,16 @@ def selected(
             Reason.PERMISSION_DENIED,
             f"{caller.principal!r} has no access to the environment {shorten(env, 60)!r}.",
         )
-    found = [table.c.workspace == caller.workspace]
-    found += [table.c[name] == value for name, value in exact.items() if value]
+    found = [columns["workspace"] == caller.workspace]
+    found += [columns[name] == value for name, value in exact.items() if value]
     if caller.env:
-        found.append(table.c.env == caller.env)
+        found.append(columns["env"] == caller.env)
     if not caller.envs.everything:
-        found.append(or_(false(), *(_env_matches(table.c.env, each) for each in caller.envs.texts)))
+        found.append(
+            or_(false(), *(_env_matches(columns["env"], each) for each in caller.envs.texts))
+        )
     if capability:
-        found.append(_matches(table.c.capability, capability))
+        found.append(_matches(columns["capability"], capability))
     return found
 
 
@@ -98,8 +117,9 @@ def find(conditions: Conditions, limit: int, connection: Connection) -> Sequence
 def groups(conditions: Conditions, limit: int, connection: Connection) -> Sequence[Any]:
     """Largest first. Each also has the totals of all groups."""
     size, cost = func.count(), func.sum(c.cost)
+    capability = _WITHOUT_COMMON_INDEXES["capability"]
     query = select(
-        c.capability,
+        capability.label("capability"),
         c.reason,
         size.label("size"),
         cost.label("cost"),
@@ -109,10 +129,8 @@ def groups(conditions: Conditions, limit: int, connection: Connection) -> Sequen
         func.sum(size).over().label("total_size"),
         func.sum(cost).over().label("total_cost"),
     )
-    query = query.where(*conditions).group_by(c.capability, c.reason)
-    return connection.execute(
-        query.order_by(size.desc(), c.capability, c.reason).limit(limit)
-    ).all()
+    query = query.where(*conditions).group_by(capability, c.reason)
+    return connection.execute(query.order_by(size.desc(), capability, c.reason).limit(limit)).all()
 
 
 def forget(older_than: float, limit: int, connection: Connection) -> int:

@@ -51,7 +51,11 @@ class UsageService:
     async def get_usage(self, caller: Caller, request: pb.GetUsageRequest) -> pb.GetUsageResponse:
         require(caller, "GetUsage")
         conditions = selected(
-            rollups, caller, request.capability, env=request.env, principal=request.principal
+            dict(rollups.c.items()),
+            caller,
+            request.capability,
+            env=request.env,
+            principal=request.principal,
         )
         keys: Keys = {"time": queries.step_of(request.step_seconds)} if request.step_seconds else {}
         for name in ("env", "capability", "principal"):

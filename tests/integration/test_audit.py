@@ -5,14 +5,16 @@ import csv
 import io
 import json
 import time
+from functools import partial
 
 import pytest
 
 from agent_reach import ReachError
 from agent_reach.v1 import executor_pb2 as pb
+from agent_reach.v1.event_pb2 import EventFilter
 from executor_svc.db.database import Database
 from executor_svc.events import queries
-from executor_svc.events.event import Event
+from executor_svc.events.event import Event, insert_events
 from executor_svc.events.log import EventLog
 from reach_cli.main import run
 from tests.support.cards import card, schema
@@ -175,3 +177,41 @@ async def test_events_outlast_an_outage_within_a_bound_and_are_kept_30_days(data
     await log.forget_old()
     assert await stored() == 1
     await store.close()
+
+
+@pytest.mark.parametrize(
+    "asked",
+    [
+        {"capability": "rare"},
+        {"principal": "rare"},
+        {"end_user": "rare", "principal": "p"},
+        {"failed": True, "capability": "c"},
+        {"reason": "TIMEOUT"},
+        {"kind": "health", "capability": "c"},
+        {"id": "a" * 24, "principal": "p"},
+    ],
+    ids=str,
+)
+async def test_a_rare_event_is_found_without_reading_the_log(stack, asked):
+    caller = await stack.gate.identify(f"Bearer {stack.admin_key}")
+    old = event(time.time() - 5000)
+    rare = [
+        old._replace(capability="rare", principal="rare"),
+        old._replace(end_user="rare", call_id="a" * 24, outcome="FAILED", reason="TIMEOUT"),
+        old._replace(kind="health"),
+    ]
+    common = [event(old.time + n) for n in range(1, 3000)]
+    await stack.executor.database.write(partial(insert_events, events=rare + common))
+    conditions = queries.conditions_of(caller, EventFilter(**asked))
+
+    def steps_and_rows(query, connection):
+        steps = []
+        sqlite = connection.connection.driver_connection
+        sqlite.set_progress_handler(lambda: steps.append(1), 10)
+        rows = query(conditions, 50, connection)
+        sqlite.set_progress_handler(None, 0)
+        return 10 * len(steps), len(rows)
+
+    for query in (queries.find, queries.groups):
+        steps, rows = await stack.executor.database.read(partial(steps_and_rows, query))
+        assert (rows, steps < len(common)) == (1, True)

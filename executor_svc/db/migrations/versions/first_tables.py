@@ -104,7 +104,24 @@ def upgrade() -> None:
         sa.Column("detail", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
+    op.create_index(
+        "events_amiss",
+        "events",
+        ["time"],
+        unique=False,
+        sqlite_where=sa.text("outcome <> 'OK' OR reason <> ''"),
+        postgresql_where=sa.text("outcome <> 'OK' OR reason <> ''"),
+    )
     op.create_index("events_by_call", "events", ["call_id"], unique=False)
+    op.create_index("events_by_capability", "events", ["capability", "time"], unique=False)
+    op.create_index(
+        "events_by_end_user",
+        "events",
+        ["end_user", "time"],
+        unique=False,
+        sqlite_where=sa.text("end_user <> ''"),
+        postgresql_where=sa.text("end_user <> ''"),
+    )
     op.create_index(
         "events_by_kind",
         "events",
@@ -113,6 +130,7 @@ def upgrade() -> None:
         sqlite_where=sa.text("kind <> 'call'"),
         postgresql_where=sa.text("kind <> 'call'"),
     )
+    op.create_index("events_by_principal", "events", ["principal", "time"], unique=False)
     op.create_index("events_by_time", "events", ["time"], unique=False)
     op.create_index("events_by_trace", "events", ["trace_id"], unique=False)
     op.create_table(
