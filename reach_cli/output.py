@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -18,6 +19,10 @@ if TYPE_CHECKING:
 FAILED = 1
 MISUSE = 2
 INTERRUPTED = 130
+
+_GUTTER = 2
+# With less room for a table's last column, the terminal's own wrapping reads better.
+_NARROWEST = 16
 
 # What a terminal would obey: control characters, and those that reorder the text around them.
 _OBEYED = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -65,19 +70,33 @@ def print_yaml(*documents: Any, err: bool = False) -> None:
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Styled]]) -> None:
     """The last column wraps on a terminal. In a pipe, each row is one line."""
-    from rich.table import Table
+    from rich.cells import cell_len  # Rich's own tables take seconds for 10,000 rows
+
+    table = [[Styled(heading, "dim") for heading in headings]]
+    table += (
+        [Styled(inert(text.replace("\n", " ")), style) for text, style in map(_styled, row)]
+        for row in rows
+    )
+    sizes = [[cell_len(cell.text) for cell in row] for row in table]
+    widths = [max(column) + _GUTTER for column in zip(*sizes, strict=True)][:-1]
+    on_screen = sys.stdout.isatty()
+    room = shutil.get_terminal_size().columns - sum(widths) if on_screen else 0
+    lines = []
+    for (*cells, last), (*taken, length) in zip(table, sizes, strict=True):
+        lead = "".join(
+            (_paint(cell) if on_screen else cell.text) + " " * (width - size)
+            for cell, size, width in zip(cells, taken, widths, strict=True)
+        )
+        for part in _wrapped(last.text, room) if _NARROWEST <= room < length else [last.text]:
+            lines.append((lead + (part and _paint(Styled(part, last.style)))).rstrip())
+            lead = " " * sum(widths)
+    typer.echo("\n".join(lines))
+
+
+def _wrapped(text: str, width: int) -> list[str]:
     from rich.text import Text
 
-    table = Table(box=None, pad_edge=False, header_style="dim")
-    for heading in headings:
-        table.add_column(heading, no_wrap=heading != headings[-1], overflow="fold")
-    for row in rows:
-        cells = map(_styled, row)
-        table.add_row(*(Text(inert(" ".join(text.split("\n"))), style) for text, style in cells))
-    screen = console()
-    with screen.capture() as captured:
-        screen.print(table)
-    typer.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
+    return [line.plain for line in Text(text).wrap(console(), width, overflow="fold")]
 
 
 def console() -> "Console":
