@@ -35,15 +35,15 @@ _PLACES = _pairs(
 )
 
 
-def cards(count: int) -> tuple[list[dict[str, Any]], str]:
+def cards(count: int, url: str = "http://127.0.0.1:9") -> tuple[list[dict[str, Any]], str]:
     """The cards, and where they are from. No two share a description."""
     corpus = os.environ.get("REACH_CORPUS")
     source = _pooled(Path(corpus, "routing")) if corpus else _generated()
-    # They are only ever routed to, so nothing needs to listen.
+    # They are never called, only routed to and pinged.
     common = {
         "env": "prod",
         "effect": "read",
-        "entrypoints": [{"http": {"url": "http://127.0.0.1:9"}}],
+        "entrypoints": [{"http": {"url": url}}],
     }
     made = [common | card | {"name": f"tool.n{n}"} for n, card in enumerate(islice(source, count))]
     return made, "pooled from four public sets" if corpus else "generated"

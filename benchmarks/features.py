@@ -1,141 +1,146 @@
-"""How long each feature takes as users run it, on a small catalogue and on a large one."""
+"""How long each feature takes as users run it, on a small catalogue and on large ones."""
 
 import json
 import os
-import subprocess
-import sys
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import count
 from pathlib import Path
-from statistics import median
 from typing import Any
-from urllib.request import Request, urlopen
+
+import httpx
 
 from agent_reach import Client
+from agent_reach.yamltext import dump_yaml
 from benchmarks import catalogue, stock
 from benchmarks.machine import tree_usage
 from benchmarks.reach import Reach, start_reach
 from benchmarks.report import Column, Report
 from benchmarks.rig import BenchmarkError, Rig, progress
+from benchmarks.timing import REPEATS, milliseconds
 
-# Cards, and principals.
-_SIZES = {"small": (10, 1), "medium": (1000, 100), "large": (10_000, 1000)}
-_REPEATS = 3
-_CALLS = 3200
+_SIZES = {"small": 10, "medium": 1000, "large": 10_000}
+_STEPS = (5, 50)
+_DOCUMENTS = {"small": "petstore.yaml", "medium": "box.json", "large": "stripe.yaml"}
+_PAGES = ("/", "/catalogue", "/capability?name=tool.n1", "/playground", "/calls", "/quotas")
 _COLUMNS = [
-    Column("name", ""),
-    *(Column(size, f"{cards:,}\ncards", "{:,.0f}") for size, (cards, _) in _SIZES.items()),
+    Column("name", "ms, unless named"),
+    *(Column(size, f"{cards:,}\ncards", "{:,.0f}") for size, cards in _SIZES.items()),
 ]
+
+Actions = dict[str, Callable[[], object]]
 
 
 def run(rig: Rig) -> Report:
     provider = stock.start_provider(rig)
-    started = time.perf_counter()
-    reach = start_reach(rig, "up", model="none")
-    ready = (time.perf_counter() - started) * 1000
-    steps = [{"id": f"s{n}", "call": stock.WRITE_NAME, "keep": True} for n in range(5)]
-    flow = {"kind": "Workflow", "name": "flow", "env": "prod", "effect": "write", "steps": steps}
-    key = reach.admit_agent(
-        provider.card(), provider.write_card(), flow | {"description": "Five writes."}
-    )
-    figures: dict[str, dict[str, float | None]] = {
-        "`reach up` until it serves, ms": {"small": ready}
-    }
-    for size, (cards, principals) in _SIZES.items():
-        progress(f"{cards} cards")
-        for name, value in _measure(rig, reach, provider, key, cards, principals).items():
+    figures: dict[str, dict[str, float]] = {}
+    for size in _SIZES:
+        for name, value in _measure(rig, provider, size).items():
             figures.setdefault(name, {})[size] = value
-    if corpus := os.environ.get("REACH_CORPUS"):
-        [stripe] = Path(corpus, "openapi").glob("*stripe*")
-        importing = _command(
-            rig, "import", "openapi", str(stripe), "--env=prod", "--base-url=http://127.0.0.1:9"
-        )
-        figures["`reach import openapi`, Stripe, ms"] = {"small": _milliseconds(importing, 1)}
     rows = [{"name": name} | dict.fromkeys(_SIZES) | each for name, each in figures.items()]
     method = (
-        f"`reach up` on one core, routing by keyword. Medians of {_REPEATS}, but for the start, "
-        "an apply and the import. Commands include Python's start."
+        f"`reach up` on one core, routing by keyword but at the starts. Medians of {REPEATS}, but "
+        "for starts and the first apply. Commands include Python's start. The imports are of "
+        f"{', '.join(_DOCUMENTS.values())}."
     )
     return Report(method, _COLUMNS, rows, [])
 
 
-def _measure(
-    rig: Rig, reach: Reach, provider: stock.Provider, key: str, cards: int, principals: int
-) -> dict[str, float]:
-    # A size replaces the smaller one's cards, with another owner so that each one changes.
-    documents = [
-        each
-        | {"owner": f"team-{cards}", "entrypoints": provider.card()["entrypoints"][:1]}
-        | {"input_schema": provider.card()["input_schema"]}
-        for each in catalogue.cards(cards)[0]
-    ]
-    people = [{"kind": "Principal", "name": f"p{n}", "allow": ["t*"]} for n in range(principals)]
+def _measure(rig: Rig, provider: stock.Provider, size: str) -> dict[str, float]:
+    start = partial(start_reach, rig, deployment=size)
+    figures: dict[str, float] = {}
+
+    def time_all(actions: Actions, repeats: int = REPEATS) -> None:
+        for name, act in actions.items():
+            figures[name] = milliseconds(act, repeats)
+            progress(f"{size}: {name}: {figures[name]:,.0f}")
+
+    def time_a_start(name: str) -> None:
+        began = time.perf_counter()
+        pid = start("up").pid
+        figures[name] = (time.perf_counter() - began) * 1000
+        rig.stop(pid)
+
+    time_a_start("`reach up`, the first time")
+    reach = start("up", model="none")
+    cards = catalogue.cards(_SIZES[size], provider.url)[0]
+    (file := rig.folder / "cards.yaml").write_text(dump_yaml(*cards))
+    time_all({"`reach apply` of them all": partial(reach.command, "apply", file)}, 1)
+    key = reach.admit_agent(provider.card(), provider.write_card(), *map(_workflow, _STEPS))
+    time.sleep(len(cards) / 1000)  # the index and the first probes
     with Client(reach.grpc, reach.admin_key) as admin, Client(reach.grpc, key) as agent:
-        admin.apply(people)
-        figures = {"Apply them all, ms": _milliseconds(lambda: admin.apply(documents), 1)}
-        time.sleep(cards / 1000)  # the index and the first probes
-        before = tree_usage(reach.pid).cpu_seconds
-        for _ in range(_CALLS // 32):
-            if not all(each.ok for each in agent.batch([(stock.NAME, stock.ARGUMENTS)] * 32)):
-                raise BenchmarkError("A call failed.")
-        spent = tree_usage(reach.pid).cpu_seconds - before
-        figures["A call in a batch, CPU µs"] = spent / _CALLS * 1e6
-        keys = iter(range(_REPEATS))
-
-        def run_flow() -> None:
-            if not agent.call("flow", stock.ARGUMENTS, idempotency_key=f"{cards}/{next(keys)}").ok:
-                raise BenchmarkError("A run failed.")
-
-        arguments = json.dumps(stock.ARGUMENTS)
-        timed: dict[str, Callable[[], object]] = {
-            "A workflow of 5 writes": run_flow,
-            "Tools for an intent": lambda: admin.tools("list the open invoices"),
-            "MCP `tools/list`": partial(_list_tools, reach),
-            "`reach call`": _command(rig, "call", stock.NAME, "--args", arguments),
-            "`reach get`": _command(rig, "get"),
-            "`reach health`": _command(rig, "health"),
-            "`reach audit`": _command(rig, "audit"),
-            "`reach report`": _command(rig, "report"),
-            "`reach simulate`": _command(rig, "simulate", "--without", "flow"),
-        }
-        figures |= {f"{name}, ms": _milliseconds(act) for name, act in timed.items()}
-    executor = start_reach(rig, "serve", "executor")
+        time_all(_in_the_sdk(admin, agent, cards[0]))
+    time_all(_commands(rig, reach, size))
+    with httpx.Client(base_url=reach.http, trust_env=False, timeout=60) as web:
+        time_all(_over_http(web, reach))
+    executor = start("serve", "executor")
     figures["A lone executor, RSS MiB"] = tree_usage(executor.pid).rss_mib
     rig.stop(executor.pid)
+    rig.stop(reach.pid)
+    time_a_start("`reach up` again")
     return figures
 
 
-def _milliseconds(act: Callable[[], object], repeats: int = _REPEATS) -> float:
-    times = []
-    for _ in range(repeats):
-        started = time.perf_counter()
-        act()
-        times.append((time.perf_counter() - started) * 1000)
-    return median(times)
+def _workflow(length: int) -> dict[str, Any]:
+    return {
+        "kind": "Workflow",
+        "name": f"flow{length}",
+        "env": "prod",
+        "description": f"Count a product's units {length} times.",
+        "effect": "write",
+        "steps": [{"id": f"s{n}", "call": stock.WRITE_NAME, "keep": True} for n in range(length)],
+    }
 
 
-def _command(rig: Rig, *words: str) -> Callable[[], None]:
-    def act() -> None:
-        done = subprocess.run(
-            [sys.executable, "-m", "reach_cli", *words],
-            env={"REACH_HOME": str(rig.folder / "home")},
-            capture_output=True,
-            text=True,
-        )
-        if done.returncode:
-            raise BenchmarkError(f"reach {words[0]} failed: {done.stderr[-1000:]}")
+def _in_the_sdk(admin: Client, agent: Client, card: dict[str, Any]) -> Actions:
+    serial, intents = count(), (english for english, _ in catalogue.intents(100))
 
-    return act
+    def run_flow(length: int) -> None:
+        result = agent.call(f"flow{length}", stock.ARGUMENTS, idempotency_key=str(next(serial)))
+        if not result.ok:
+            raise BenchmarkError(f"A run failed: {result}")
+
+    return {
+        "Apply one change": lambda: admin.apply([card | {"owner": f"team-{next(serial)}"}]),
+        "Find": lambda: admin.find(next(intents)),
+        "Tools for an intent": lambda: admin.tools(next(intents)),
+        **{f"A workflow of {length} writes": partial(run_flow, length) for length in _STEPS},
+    }
 
 
-def _list_tools(reach: Reach) -> Any:
+def _commands(rig: Rig, reach: Reach, size: str) -> Actions:
+    lines: dict[str, list[str | Path]] = {
+        "call": [stock.NAME, "--args", json.dumps(stock.ARGUMENTS)],
+        **{name: [] for name in ("get", "health", "tools", "audit", "report")},
+        "simulate": ["--without", "tool.n1"],
+        "backup": [rig.folder / "backup"],
+    }
+    if corpus := os.environ.get("REACH_CORPUS"):
+        document = Path(corpus, "openapi", _DOCUMENTS[size])
+        lines["import"] = ["openapi", document, "--env=prod", "--base-url=http://127.0.0.1:9"]
+    return {f"`reach {name}`": partial(reach.command, name, *rest) for name, rest in lines.items()}
+
+
+def _over_http(web: httpx.Client, reach: Reach) -> Actions:
+    web.post("/login", data={"key": reach.admin_key}, headers={"origin": reach.http})
     headers = {
         "authorization": f"Bearer {reach.admin_key}",
-        "content-type": "application/json",
         "accept": "application/json, text/event-stream",
         "mcp-protocol-version": "2025-11-25",
     }
-    body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/list"}).encode()
-    with urlopen(Request(f"{reach.http}/mcp", body, headers)) as answer:
-        return json.load(answer)["result"]["tools"]
+
+    def get(path: str) -> None:
+        if (status := web.get(path, headers=headers).status_code) != 200:
+            raise BenchmarkError(f"{path} answered {status}.")
+
+    def list_tools() -> None:
+        request = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
+        if "result" not in (answer := web.post("/mcp", json=request, headers=headers).json()):
+            raise BenchmarkError(f"tools/list failed: {answer}")
+
+    return {
+        "MCP `tools/list`": list_tools,
+        **{f"`{path}`": partial(get, path) for path in ("/metrics", "/openapi.json")},
+        **{f"Console `{path.partition('?')[0]}`": partial(get, path) for path in _PAGES},
+    }

@@ -17,6 +17,7 @@ from google.protobuf.message import Message
 from agent_reach.connection import CHANNEL_OPTIONS
 from benchmarks.rig import BenchmarkError, Rig, output_of, program
 
+EXECUTOR = "/agent_reach.v1.ExecutorService"
 MCP_REVISION = "2026-07-28"
 _GRPC_PREFIX = struct.Struct(">?I")  # compressed, length
 

@@ -22,9 +22,12 @@ class Report:
     # A row may hold more than the columns show, such as each round's figures.
     rows: list[dict[str, Any]]
     warnings: list[str]
+    # A second table.
+    appendix: "Report | None" = None
 
     def document(self) -> dict[str, Any]:
-        return {"method": self.method, "rows": self.rows, "warnings": self.warnings}
+        document = {"method": self.method, "rows": self.rows, "warnings": self.warnings}
+        return document | ({"appendix": self.appendix.document()} if self.appendix else {})
 
 
 def show(name: str, report: Report) -> None:
@@ -42,3 +45,5 @@ def show(name: str, report: Report) -> None:
     console.print(f"{name}: {report.method}", table)
     for warning in report.warnings:
         console.print(f"warning: {warning}\n")
+    if report.appendix:
+        show(name, report.appendix)

@@ -95,10 +95,12 @@ def program(name: str) -> str:
     )
 
 
-def output_of(command: Sequence[str | Path], timeout: float) -> str:
+def output_of(
+    command: Sequence[str | Path], timeout: float, env: Mapping[str, str] | None = None
+) -> str:
     name = Path(command[0]).name
     try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=timeout)
+        done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, env=env)
     except subprocess.TimeoutExpired:
         raise BenchmarkError(f"{name} did not finish within {timeout:.0f} s.") from None
     if done.returncode:

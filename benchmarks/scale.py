@@ -1,7 +1,6 @@
 """More callers, larger answers, and a fleet of providers and watchers."""
 
 import asyncio
-import json
 import resource
 import time
 from contextlib import AsyncExitStack, aclosing
@@ -9,11 +8,8 @@ from statistics import median, quantiles
 from typing import Any
 
 from agent_reach import AsyncClient, Provider
-from agent_reach.v1.call_pb2 import OUTCOME_OK, Call
-from agent_reach.v1.executor_pb2 import InvokeRequest, InvokeResponse
 from agent_reach.v1.registry_pb2 import WatchRequest, WatchResponse
 from benchmarks import stock
-from benchmarks.load import GrpcLoad
 from benchmarks.machine import tree_usage
 from benchmarks.reach import Reach, start_reach
 from benchmarks.report import Column, Report
@@ -31,14 +27,13 @@ def run(rig: Rig) -> Report:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     provider = stock.start_provider(rig)
     reach = start_reach(rig, "up", model="none")
-    key = reach.admit_agent(provider.card(), *(_sized(rig, provider, size) for size in _ANSWERS))
+    answers = {f"sized{size}": _answer_of(size) for size in _ANSWERS}
+    served = [_served(rig, provider, *each) for each in answers.items()]
+    key = reach.admit_agent(provider.card(), *served)
     figures: dict[str, list[float]] = {}
 
     def sample(label: str, name: str, calls: int, in_flight: int) -> None:
-        request = InvokeRequest(call=Call(name=name, arguments=json.dumps(stock.ARGUMENTS)))
-        load = GrpcLoad(
-            reach.grpc, "/agent_reach.v1.ExecutorService/Invoke", key, request, _is_whole
-        )
+        load = reach.invoking(key, name, answers.get(name, stock.ANSWER_TEXT))
         before, started = tree_usage(reach.pid), time.perf_counter()
         load.send(rig, calls, in_flight)
         elapsed, after = time.perf_counter() - started, tree_usage(reach.pid)
@@ -63,17 +58,16 @@ def run(rig: Rig) -> Report:
     return Report(method, _COLUMNS, rows, [])
 
 
-def _sized(rig: Rig, provider: stock.Provider, kilobytes: int) -> dict[str, Any]:
+def _answer_of(kilobytes: int) -> str:
+    rows = [stock.ANSWER_TEXT] * (kilobytes * 1000 // (len(stock.ANSWER_TEXT) + 1))
+    return f"[{','.join(rows)}]"
+
+
+def _served(rig: Rig, provider: stock.Provider, name: str, answer: str) -> dict[str, Any]:
     (rig.folder / "files").mkdir(exist_ok=True)
-    rows = [stock.ANSWER] * (kilobytes * 1000 // len(stock.ANSWER_TEXT))
-    (rig.folder / "files" / str(kilobytes)).write_text(json.dumps(rows, separators=(",", ":")))
-    http = {"url": f"{provider.url}/files/{kilobytes}"}
-    return provider.card() | {"name": f"sized{kilobytes}", "entrypoints": [{"http": http}]}
-
-
-def _is_whole(answer: bytes) -> bool:
-    result = InvokeResponse.FromString(answer).result
-    return result.outcome == OUTCOME_OK and not result.warnings
+    (rig.folder / "files" / name).write_text(answer)
+    http = {"url": f"{provider.url}/files/{name}"}
+    return provider.card() | {"name": name, "entrypoints": [{"http": http}]}
 
 
 async def _watch_a_fleet(reach: Reach, provider: stock.Provider) -> list[float]:

@@ -7,6 +7,7 @@ from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
 
+from agent_reach.v1.call_pb2 import OUTCOME_OK, Result
 from benchmarks.rig import Rig, free_port, listening, program
 
 NAME = "get_stock"
@@ -97,6 +98,11 @@ class Provider:
             "servers": [{"url": self.url}],
             "paths": {"/stock/{sku}": {"get": read}},
         }
+
+
+def is_fresh(result: Result, answer: str = ANSWER_TEXT) -> bool:
+    """Whether it is the provider's whole answer to this very call."""
+    return result.outcome == OUTCOME_OK and result.data == answer and not result.replayed
 
 
 def start_provider(rig: Rig) -> Provider:

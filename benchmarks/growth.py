@@ -1,0 +1,130 @@
+"""Whether a call costs more in a large deployment than in a small one, and queries on its log."""
+
+import os
+import sqlite3
+import time
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from agent_reach import Client
+from benchmarks import catalogue, stock
+from benchmarks.reach import Reach, start_reach
+from benchmarks.report import Column, Report
+from benchmarks.rig import Rig, progress
+from benchmarks.rounds import Contender, compare
+from benchmarks.timing import REPEATS, milliseconds
+from executor_svc.usage.rollup import HOUR
+from reach_core.latency import bucket_of
+
+_CARDS, _PRINCIPALS = 10_000, 1000
+# The log takes about 0.9 GB of disk for each million rows.
+_ROWS = int(os.environ.get("REACH_BENCH_AUDIT_ROWS", 10_000_000))
+_DAYS = 29
+# Cubing makes a few capabilities busy and most quiet. Each has its own principal. One call in 101
+# fails, and one in 10 is made for one of 50,000 people.
+_FILL = """
+    WITH RECURSIVE numbers(n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM numbers WHERE n + 1 < :rows),
+    calls AS (
+        SELECT n, :since + n * :step AS time, (n * 7919) % 10007 AS spread, n % 101 = 0 AS failed
+        FROM numbers
+    ),
+    named AS (
+        SELECT *, spread * spread * spread * :cards / (10007 * 10007 * 10007) AS card FROM calls
+    )
+    INSERT INTO events (
+        time, workspace, env, kind, call_id, trace_id, principal, end_user, capability, outcome,
+        reason, duration_ms, cost, detail
+    )
+    SELECT
+        time, 'default', 'prod', 'call', printf('%024x', n), printf('%032x', n),
+        'p' || (card % :principals), iif(n % 10, '', 'user' || (n / 10 % 50000)), 'tool.n' || card,
+        iif(failed, 'FAILED', 'OK'), iif(failed, 'TIMEOUT', ''), 20, 1, :detail
+    FROM named
+"""
+_ROLL_UP = """
+    INSERT INTO rollups
+    SELECT :hour, CAST(time / :hour AS INTEGER) * :hour, workspace, env, capability, principal,
+        outcome, reason, :bucket, count(*), sum(cost)
+    FROM events WHERE principal LIKE 'p%' GROUP BY 2, capability, principal, outcome, reason
+"""
+_QUERIES = [
+    "audit",
+    "audit --capability tool.n9999",
+    "audit --principal p999",
+    "audit --end-user user7",
+    "audit --capability tool.n999*",
+    "audit --outcome UNKNOWN",
+    "audit --failed --since 1d",
+    "audit --failed",
+    "audit --group --since 1d",
+    f"trace {7:024x}",
+    "report",
+    "report --since 28d",
+]
+
+
+def run(rig: Rig) -> Report:
+    provider = stock.start_provider(rig)
+    contenders = {}
+    for size, cards, principals in (("large", _CARDS, _PRINCIPALS), ("small", 8, 0)):
+        reach = _populated(rig, provider, size, cards, principals)
+        key = reach.admit_agent(provider.card(), provider.write_card())
+        if size == "large":
+            reach = large = _with_a_long_log(rig, reach, key)
+        for what, name in (("read", stock.NAME), ("write", stock.WRITE_NAME)):
+            load = reach.invoking(key, name)
+            contenders[what, size] = Contender(f"A {what}, {size}", reach.pid, load)
+    time.sleep(_CARDS / 1000)  # the index and the first probes
+    what = (
+        f"gRPC through `reach up` with 10 cards, and with {_CARDS:,} cards, {_PRINCIPALS:,} "
+        f"principals and {_ROWS:,} audit rows"
+    )
+    reads, writes = (
+        compare(rig, provider, what, contenders[each, "small"], [contenders[each, "large"]])
+        for each in ("read", "write")
+    )
+    rows = [
+        {"name": f"`reach {query}`", "ms": milliseconds(partial(large.command, *query.split()))}
+        for query in _QUERIES
+    ]
+    method = f"Commands on the large one, Python's start included. Medians of {REPEATS}."
+    queries = Report(method, [Column("name", ""), Column("ms", "ms", "{:,.0f}")], rows, [])
+    return replace(
+        reads,
+        rows=reads.rows + writes.rows,
+        warnings=reads.warnings + writes.warnings,
+        appendix=queries,
+    )
+
+
+def _populated(rig: Rig, provider: stock.Provider, size: str, cards: int, principals: int) -> Reach:
+    reach = start_reach(rig, "up", model="none", deployment=size)
+    people = [{"kind": "Principal", "name": f"p{n}", "allow": ["t*"]} for n in range(principals)]
+    with Client(reach.grpc, reach.admin_key) as admin:
+        admin.apply(people + catalogue.cards(cards, provider.url)[0])
+        for person in people:
+            admin.create_api_key(str(person["name"]))
+    return reach
+
+
+def _with_a_long_log(rig: Rig, reach: Reach, key: str) -> Reach:
+    """Making that many calls would take hours, so one call's row is copied."""
+    reach.invoking(key, stock.NAME).send(rig, 1, 1)
+    rig.stop(reach.pid)
+    progress(f"Writing {_ROWS:,} audit rows")
+    _fill(reach.home / "records.sqlite")
+    return start_reach(rig, "up", model="none", deployment=reach.home.name)
+
+
+def _fill(file: Path) -> None:
+    with closing(sqlite3.connect(file, isolation_level=None)) as database:
+        database.executescript("PRAGMA journal_mode=OFF; PRAGMA cache_size=-1000000")
+        [detail] = database.execute("SELECT detail FROM events WHERE kind = 'call'").fetchone()
+        seconds = _DAYS * 24 * HOUR
+        values = {"rows": _ROWS, "since": time.time() - seconds, "step": seconds / _ROWS}
+        database.execute(
+            _FILL, values | {"cards": _CARDS, "principals": _PRINCIPALS, "detail": detail}
+        )
+        database.execute(_ROLL_UP, {"hour": HOUR, "bucket": bucket_of(20)})
