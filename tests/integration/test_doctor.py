@@ -16,9 +16,7 @@ from tests.support.waiting import eventually
 
 
 @pytest.fixture
-async def stack(own_environment, monkeypatch, make_stack):
-    monkeypatch.setenv("REACH_PROBER_PING_INTERVAL", "0.2")
-    monkeypatch.setenv("REACH_PROBER_RECHECK_INTERVAL", "0.03")
+async def stack(quick_prober, make_stack):
     return await make_stack()
 
 

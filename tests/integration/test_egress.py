@@ -14,8 +14,8 @@ from tests.support.cards import card
 from tests.support.waiting import eventually
 
 
-def workspace(*egress, name="default"):
-    return {"kind": "Workspace", "name": name, "egress": list(egress)}
+def workspace(*egress):
+    return {"kind": "Workspace", "name": "default", "egress": list(egress)}
 
 
 def peer_port(request):

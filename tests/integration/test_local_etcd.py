@@ -18,6 +18,7 @@ from reach_stack import programs, tether
 from reach_stack.local_etcd import EtcdBusy, EtcdStartFailed, LocalEtcd
 from reach_stack.programs import ProgramUnavailable, find_program
 from registry_svc.etcd import Etcd, EtcdUnavailable, Put
+from tests.support.waiting import eventually
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -68,12 +69,6 @@ def is_running(pid):
         return False
 
 
-async def until(condition):
-    async with asyncio.timeout(30):
-        while not condition():
-            await asyncio.sleep(0.02)
-
-
 async def stored_state(folder):
     async with LocalEtcd(folder) as server, Etcd(server.target) as etcd:
         return (await etcd.get("state")).value
@@ -120,7 +115,7 @@ async def test_a_dead_etcd_is_restarted_with_its_data(tmp_path):
         for _ in range(2):
             killed, record = server.pid, None
             server.kill()
-            await until(lambda killed=killed: server.pid != killed)
+            await eventually(lambda killed=killed: server.pid != killed, 30)
             async with asyncio.timeout(30):
                 while record is None:
                     with suppress(EtcdUnavailable):
@@ -132,7 +127,7 @@ async def test_etcd_ends_when_its_owner_is_killed(tmp_path):
     async with owner_process(tmp_path) as (owner, etcd_pid):
         assert is_running(etcd_pid)
         owner.kill()
-        await until(lambda: not is_running(etcd_pid))
+        await eventually(lambda: not is_running(etcd_pid), 30)
 
 
 async def test_a_successor_waits_for_a_killed_owners_etcd_even_if_it_hangs(tmp_path):
@@ -146,7 +141,7 @@ async def test_a_successor_waits_for_a_killed_owners_etcd_even_if_it_hangs(tmp_p
 async def test_etcd_ends_when_its_tether_is_killed(tmp_path):
     async with LocalEtcd(tmp_path, supervise=False) as server:
         os.kill(state_and_parent(server.pid)[1], signal.SIGKILL)
-        await until(lambda: not is_running(server.pid))
+        await eventually(lambda: not is_running(server.pid), 30)
 
 
 async def test_ctrl_c_leaves_etcd_up_until_its_owner_has_finished(tmp_path):

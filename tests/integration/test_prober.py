@@ -18,15 +18,11 @@ from tests.support.cards import card
 from tests.support.provider import reply
 from tests.support.waiting import eventually
 
-
-@pytest.fixture(autouse=True)
-def quick(own_environment, monkeypatch):
-    monkeypatch.setenv("REACH_PROBER_PING_INTERVAL", "0.2")
-    monkeypatch.setenv("REACH_PROBER_RECHECK_INTERVAL", "0.03")
+pytestmark = pytest.mark.usefixtures("quick_prober")
 
 
 @pytest.fixture
-async def stack(quick, make_stack):
+async def stack(quick_prober, make_stack):
     return await make_stack()
 
 
@@ -146,7 +142,7 @@ async def test_a_watcher_follows_what_it_may_see_to_the_end(stack, admin, client
 
 class TestApart:
     @pytest.fixture
-    async def stack(self, quick, make_stack):
+    async def stack(self, quick_prober, make_stack):
         return await make_stack("registry")
 
     async def test_without_an_executor_health_is_unchecked(self, stack, admin, provider):

@@ -26,8 +26,8 @@ from tests.support.waiting import eventually
 URL = "http://127.0.0.1:1"
 
 
-async def names(client, kind="", size=0):
-    found, request = [], pb.ListRequest(kind=kind, page_size=size)
+async def names(client, size=0):
+    found, request = [], pb.ListRequest(page_size=size)
     while True:
         listed = await client.connection.call(request, pb.ListResponse)
         plain = [to_plain(each.resource, only_set=True) for each in listed.resources]

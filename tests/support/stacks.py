@@ -39,6 +39,12 @@ async def make_stack():
 
 
 @pytest.fixture
+def quick_prober(own_environment, monkeypatch):
+    monkeypatch.setenv("REACH_PROBER_PING_INTERVAL", "0.2")
+    monkeypatch.setenv("REACH_PROBER_RECHECK_INTERVAL", "0.03")
+
+
+@pytest.fixture
 async def stack(make_stack):
     """All but the prober, so that providers receive only what a test sends."""
     return await make_stack("registry", "router", "executor")

@@ -32,12 +32,11 @@ RECORDS = {
 
 class Registry:
     def __init__(self):
-        self.now, self.revision, self.up, self.watches = 0.0, 0, True, 0
+        self.now, self.revision, self.up = 0.0, 0, True
         self.responses = asyncio.Queue()
         self.mirror = Mirror(self, lambda: self.now)
 
     async def watch(self, after):
-        self.watches += 1
         while (response := await self.responses.get()) is not DOWN:
             yield response
         raise DOWN

@@ -34,9 +34,9 @@ AWKWARD = {
 }
 
 
-def defined(form, input_schema=None, effect="read", **fields):
+def defined(form, input_schema=None, **fields):
     return json.loads(
-        define(Offer("a.b", "Does it.", effect, input_schema, **fields), form).definition
+        define(Offer("a.b", "Does it.", "read", input_schema, **fields), form).definition
     )
 
 
