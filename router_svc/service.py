@@ -21,7 +21,7 @@ from router_svc.candidates import Planner
 from router_svc.masks import Masks
 from router_svc.ranking import Index, Ranking, Verdict
 from router_svc.settings import RouterSettings
-from router_svc.shelves import Shelves
+from router_svc.shelves import WARMING, Shelves
 from router_svc.simulation import simulate
 from router_svc.tools import Toolbox
 
@@ -98,6 +98,7 @@ class RouterService:
             revision=self._shelves.revision(caller.workspace),
             router="keyword" if detail else "semantic",
             detail=detail,
+            warming=detail in WARMING,
         )
 
     async def simulate(self, caller: Caller, request: SimulateRequest) -> SimulateResponse:

@@ -27,6 +27,9 @@ T = TypeVar("T")
 # If embedding takes longer and a good share of the cards are new, keywords serve meanwhile.
 _PATIENCE = 1.0
 _GOOD_SHARE = 0.1
+_LOADING, _EMBEDDING = "The model is loading.", "The cards are being embedded."
+# The reasons for keywords that pass by themselves.
+WARMING = (_LOADING, _EMBEDDING)
 
 
 class _Shelf:
@@ -45,7 +48,7 @@ class Shelves:
     def __init__(self, settings: RouterSettings, mirror: Mirror, folder: Path | None) -> None:
         self.built = Signal()
         self._model = settings.model
-        self._fault = "The model is loading." if settings.model != NO_MODEL else "No model is set."
+        self._fault = _LOADING if settings.model != NO_MODEL else "No model is set."
         self._mirror = mirror
         self._store = VectorStore(folder)
         self._embedders: Sequence[Embedder] = ()
@@ -70,7 +73,7 @@ class Shelves:
         if not self._embedders:
             return self._fault
         ready = all(shelf.index and shelf.index.semantic for shelf in self._of(workspace))
-        return "" if ready else "The cards are being embedded."
+        return "" if ready else _EMBEDDING
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:

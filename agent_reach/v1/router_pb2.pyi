@@ -496,21 +496,25 @@ class AwaitIndexResponse(_message.Message):
     REVISION_FIELD_NUMBER: _builtins.int
     ROUTER_FIELD_NUMBER: _builtins.int
     DETAIL_FIELD_NUMBER: _builtins.int
+    WARMING_FIELD_NUMBER: _builtins.int
     revision: _builtins.int
     router: _builtins.str
     """`semantic`, or `keyword` while no model is loaded."""
     detail: _builtins.str
     """Why the router is on keywords, if it is."""
+    warming: _builtins.bool
+    """It is on keywords only until its model is loaded and the cards are embedded."""
     def __init__(
         self,
         *,
         revision: _builtins.int = ...,
         router: _builtins.str = ...,
         detail: _builtins.str = ...,
+        warming: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["detail", b"detail", "revision", b"revision", "router", b"router"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["detail", b"detail", "revision", b"revision", "router", b"router", "warming", b"warming"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,5 +1,6 @@
 """`up`, `serve` and `status`."""
 
+import time
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,7 +9,7 @@ import typer
 from agent_reach.connection import SERVICES, Connection, finish
 from agent_reach.errors import ReachError, Reason
 from agent_reach.v1 import executor_pb2, router_pb2
-from reach_cli.options import Json
+from reach_cli.options import Json, read_duration
 from reach_cli.output import FAILED, Styled, error_document, print_json, say
 from reach_cli.remote import connected
 from reach_cli.stack_options import SERVER, port_option, stack_settings, taking, text_option
@@ -19,6 +20,9 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 _STATUS_TIMEOUT = 3.0
+_STATUS_PAUSE = 0.2
+# What a server that is still starting can cause. Unlike a refused key, they are worth a wait.
+_PASSING = (Reason.UNAVAILABLE, Reason.TIMEOUT)
 
 
 class Service(StrEnum):
@@ -57,24 +61,36 @@ def serve(
 
 
 @app.command()
-def status(as_json: Json = False) -> None:
+def status(
+    wait: Annotated[
+        str,
+        text_option("DURATION", "Wait this long for it to be ready, and for its model to load."),
+    ] = "",
+    as_json: Json = False,
+) -> None:
     """Say whether Reach is ready, and where it listens. Exits 1 until it is ready."""
-    report: dict[str, Any] = {
-        "ready": False,
-        "grpc": None,
-        "http": None,
-        "router": None,
-        "detail": "",
-        "services": {name: [] for name in SERVICES},
-    }
-    try:
-        with connected() as client:
-            finish(_inspect(client.connection, report))
-    except ReachError as error:
-        if not as_json:
-            raise
-        print_json(report | error_document(error))
-        raise typer.Exit(FAILED) from None
+    give_up = time.monotonic() + (read_duration(wait, "--wait") or 0)
+    while True:
+        report: dict[str, Any] = {
+            "ready": False,
+            "grpc": None,
+            "http": None,
+            "router": None,
+            "detail": "",
+            "services": {name: [] for name in SERVICES},
+        }
+        try:
+            with connected() as client:
+                warming = finish(_inspect(client.connection, report))
+            if not warming or time.monotonic() >= give_up:
+                break
+        except ReachError as error:
+            if error.reason not in _PASSING or time.monotonic() >= give_up:
+                if not as_json:
+                    raise
+                print_json(report | error_document(error))
+                raise typer.Exit(FAILED) from None
+        time.sleep(_STATUS_PAUSE)
     if as_json:
         print_json(report)
         return
@@ -98,8 +114,8 @@ def _run(as_json: bool, **options: Any) -> None:
     run(settings, announce)
 
 
-async def _inspect(connection: Connection, report: dict[str, Any]) -> None:
-    """Fill in `report` as far as the services answer."""
+async def _inspect(connection: Connection, report: dict[str, Any]) -> bool:
+    """Fill in `report` as far as the services answer, and say if the router is warming up."""
     report["grpc"] = connection.address
     members = await connection.members()
     for member in members:
@@ -121,6 +137,7 @@ async def _inspect(connection: Connection, report: dict[str, Any]) -> None:
         router_pb2.AwaitIndexRequest(), router_pb2.AwaitIndexResponse, timeout=_STATUS_TIMEOUT
     )
     report.update(ready=True, router=index.router, detail=index.detail)
+    return index.warming
 
 
 def _print_addresses(headline: str, grpc: str, http: str | None) -> None:
