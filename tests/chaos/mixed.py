@@ -41,6 +41,7 @@ class Asked:
     began: float
     ended: float = 0.0
     result: Result | None = None
+    lost: str = ""  # why there is no result
 
 
 @dataclass
@@ -137,6 +138,7 @@ class Mixed:
         except ReachError as error:
             if error.reason not in ("UNAVAILABLE", "TIMEOUT"):
                 raise
+            asked.lost = error.message
         asked.ended = time.monotonic()
         self.history.append(asked)
 

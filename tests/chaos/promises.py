@@ -27,7 +27,8 @@ def broken_by_calls(history, strikes):
         if kind in STEADY and not (result and result.ok) and not is_excused(asked, strikes):
             during = [f"{each.manner} {each.victim}" for each in _overlapping(asked, strikes)]
             broken.append(
-                f"5, 6: {kind} on {asked.executor} in {during}: {result and result.error}"
+                f"5, 6: {kind} on {asked.executor} in {during}, after "
+                f"{asked.ended - asked.began:.1f} s: {result.error if result else asked.lost}"
             )
         if result is None:
             continue

@@ -118,18 +118,20 @@ async def test_the_seven_promises_hold_while_every_part_is_struck(
         "other calls": Counter(each.kind for each in mixed.history),
         "had to succeed": Counter(each.kind for each in judged),
         "runs": Counter(each.outcome for each in ends.values()),
+        "slowest of those, seconds": round(max(each.ended - each.began for each in judged), 1),
         "searches": len(mixed.found),
     }
     print(f"seed {SEED}, {SECONDS:g} s:", json.dumps(counts, indent=2, sort_keys=True))
 
-    assert [
+    broken = [
         *broken_promises(writes.arrivals, traffic.history, ledger),
         *promises.broken_by_runs(runs.arrivals, ends),
         *promises.broken_by_calls(mixed.history, strikes),
         *promises.broken_by_the_bad_card(mixed.history, EXECUTORS),
         *promises.broken_by_leaks(mixed.secret, texts, mixed.stranger.received, mixed.found),
         *(f"a traceback in {name}" for name, text in texts.items() if b"Traceback" in text),
-    ] == []
+    ]
+    assert not broken, "\n".join(broken)
     # A campaign in which little got through would show nothing.
     assert all([counts["writes"]["OK"], counts["runs"]["OK"], judged, mixed.found])
     assert any(mixed.secret in each.headers.get("authorization", "") for each in others[1].received)
