@@ -79,7 +79,7 @@ def run(rig: Rig) -> Report:
     time.sleep(_CARDS / 1000)  # the index and the first probes
     what = (
         f"gRPC through `reach up` with 10 cards, and with {_CARDS:,} cards, {_PRINCIPALS:,} "
-        f"principals and {_ROWS:,} audit rows"
+        f"principals with a quota each, and {_ROWS:,} audit rows"
     )
     reads, writes = (
         compare(rig, provider, what, contenders[each, "small"], [contenders[each, "large"]])
@@ -102,8 +102,12 @@ def run(rig: Rig) -> Report:
 def _populated(rig: Rig, provider: stock.Provider, size: str, cards: int, principals: int) -> Reach:
     reach = start_reach(rig, "up", model="none", deployment=size)
     people = [{"kind": "Principal", "name": f"p{n}", "allow": ["t*"]} for n in range(principals)]
+    quotas = [
+        {"kind": "Quota", "name": each["name"], "principals": [each["name"]], "per_day": 1000}
+        for each in people
+    ]
     with Client(reach.grpc, reach.admin_key) as admin:
-        admin.apply(people + catalogue.cards(cards, provider.url)[0])
+        admin.apply(people + quotas + catalogue.cards(cards, provider.url)[0])
         for person in people:
             admin.create_api_key(str(person["name"]))
     return reach

@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from time import monotonic
 
 from agent_reach.durations import parse_duration, roughly
@@ -15,12 +16,15 @@ from reach_core.access.caller import Caller
 from reach_core.access.decision import Decision
 from reach_core.access.sessions import Session
 from reach_core.catalog.card import Card
-from reach_core.catalog.model import Catalog
+from reach_core.catalog.model import Allowance, Catalog
 from reach_core.ports import Budget, Left
 
 WARN_FROM = 0.7
 # A call that was parked within a session may run after it, and draws from the same budget.
 _PARKED_AFTER_SESSION = 7 * 86400.0
+_REMEMBERED = 4096
+
+Place = tuple[str, str]  # workspace and environment
 
 
 def limits_on(catalog: Catalog, caller: Caller, decision: Decision) -> list[Limit]:
@@ -28,29 +32,37 @@ def limits_on(catalog: Catalog, caller: Caller, decision: Decision) -> list[Limi
     session = caller.session
     # A delegate draws on what the session lent to the first caller.
     limits = _session_limits(caller.lineage[0], session, decision.card) if session else []
-    allowances = catalog.allowances(scope)
-    if not (spec.cost and (spec.rate_limit or allowances)):
+    if not spec.cost:
         return limits
-    place, cost = f"{scope.workspace}/{scope.env}", spec.cost
+    place, principal = (scope.workspace, scope.env), caller.principal
     if spec.rate_limit:
-        count, _, unit = spec.rate_limit.partition("/")
-        label = f"the rate limit of {spec.name} ({spec.rate_limit})"
-        burst, rate = spec.burst or max(int(count), cost), int(count) / parse_duration(f"1{unit}")
-        limits.append(Limit(f"{place}/card/{spec.name}", label, cost, burst, rate))
-    for allowance in allowances:
-        quota, principals = allowance.spec, allowance.principals
-        if spec.name not in allowance.capabilities:
-            continue
-        if principals is not None and caller.principal not in principals:
-            continue
-        limits += _quota_limits(place, quota, caller.principal, cost).values()
+        limits.append(_rate_limit(place, spec.name, spec.rate_limit, spec.burst, spec.cost))
+    for allowance in catalog.allowances_on(scope, principal, spec.name):
+        limits += _allowed(place, allowance, principal, spec.cost)
     return limits
 
 
-def _quota_limits(place: str, quota: Quota, principal: str, cost: float) -> dict[str, Limit]:
+@lru_cache(maxsize=_REMEMBERED)
+def _rate_limit(place: Place, name: str, rate: str, burst: float | None, cost: float) -> Limit:
+    count, _, unit = rate.partition("/")
+    return Limit(
+        f"{'/'.join(place)}/card/{name}",
+        f"the rate limit of {name} ({rate})",
+        cost,
+        burst or max(int(count), cost),
+        int(count) / parse_duration(f"1{unit}"),
+    )
+
+
+@lru_cache(maxsize=_REMEMBERED)
+def _allowed(place: Place, allowance: Allowance, principal: str, cost: float) -> tuple[Limit, ...]:
+    return tuple(_quota_limits(place, allowance.spec, principal, cost).values())
+
+
+def _quota_limits(place: Place, quota: Quota, principal: str, cost: float) -> dict[str, Limit]:
     limits = {}
     whose = "" if quota.principals is None else principal
-    key = f"{place}/quota/{quota.env}/{quota.name}/{whose}"
+    key = f"{'/'.join(place)}/quota/{quota.env}/{quota.name}/{whose}"
     if rate := quota.per_minute or 0:
         label = f"quota {quota.name!r} ({rate:g} a minute)"
         limits["minute"] = Limit(f"{key}/m", label, cost, quota.burst or rate, rate / 60)
@@ -63,7 +75,7 @@ def _quota_limits(place: str, quota: Quota, principal: str, cost: float) -> dict
 async def left_of(
     counters: Counters, workspace: str, budgets: Sequence[Budget]
 ) -> list[dict[str, Left]]:
-    asked = [_quota_limits(f"{workspace}/{env}", quota, who, 0) for env, quota, who in budgets]
+    asked = [_quota_limits((workspace, env), quota, who, 0) for env, quota, who in budgets]
     limits = [limit for each in asked for limit in each.values()]
     tokens = dict(zip(limits, await counters.look(limits), strict=True)) if limits else {}
     return [

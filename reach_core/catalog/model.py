@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from agent_reach.resources import Credential, Issuer, Quota, Routing, Webhook, Workspace
 from agent_reach.v1 import health_pb2
@@ -11,6 +12,8 @@ from reach_core.catalog.card import Card, Endpoint
 from reach_core.catalog.health import Verdict
 from reach_core.catalog.records import NONE, SESSION_KEY, ApiKey, Member
 from reach_core.patterns import Patterns
+
+_MOST_REMEMBERED = 20_000
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -120,6 +123,11 @@ class Allowance:
         principals = None if quota.principals is None else Patterns(quota.principals)
         return cls(quota, principals, Patterns(quota.capabilities))
 
+    def covers(self, principal: str, name: str) -> bool:
+        return name in self.capabilities and (
+            self.principals is None or principal in self.principals
+        )
+
 
 @dataclass(frozen=True, slots=True, weakref_slot=True, eq=False)
 class Scope:
@@ -132,6 +140,21 @@ class Scope:
     policies: Mapping[str, Rule] = field(default_factory=dict)
     quotas: Mapping[str, Allowance] = field(default_factory=dict)
     routing: Mapping[str, Routing] = field(default_factory=dict)
+    # So that a call does not pay for the policies and quotas that are not about it.
+    _rules: dict[str, list[Rule]] = field(default_factory=dict, init=False)
+    _allowances: dict[tuple[str, str], list[Allowance]] = field(default_factory=dict, init=False)
+
+    def rules_on(self, name: str) -> list[Rule]:
+        if (found := self._rules.get(name)) is None:
+            found = [rule for rule in self.policies.values() if name in rule.capabilities]
+            _remember(self._rules, name, found)
+        return found
+
+    def allowances_on(self, principal: str, name: str) -> list[Allowance]:
+        if (found := self._allowances.get((principal, name))) is None:
+            found = [each for each in self.quotas.values() if each.covers(principal, name)]
+            _remember(self._allowances, (principal, name), found)
+        return found
 
     def find(self, name: str, caller: Caller | None = None) -> Entry | None:
         """By `name` or `name@major`."""
@@ -150,6 +173,12 @@ class Scope:
     def entries(self) -> Iterator[Entry]:
         for listing in self.listings.values():
             yield from listing.majors.values()
+
+
+def _remember(known: dict[Any, Any], key: object, found: object) -> None:
+    if len(known) >= _MOST_REMEMBERED:
+        known.clear()
+    known[key] = found
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -183,10 +212,13 @@ class Catalog:
     def rules(self, scope: Scope, name: str) -> list[Rule]:
         """The policies on a capability."""
         shared = self.shared.get(scope.workspace)
-        if not (shared or scope.policies):
-            return []
-        rules = [*(shared.policies.values() if shared else ()), *scope.policies.values()]
-        return [rule for rule in rules if name in rule.capabilities]
+        own = scope.rules_on(name) if scope.policies else []
+        return shared.rules_on(name) + own if shared and shared.policies else own
+
+    def allowances_on(self, scope: Scope, principal: str, name: str) -> list[Allowance]:
+        shared = self.shared.get(scope.workspace)
+        own = scope.allowances_on(principal, name) if scope.quotas else []
+        return shared.allowances_on(principal, name) + own if shared and shared.quotas else own
 
     def allowances(self, scope: Scope) -> list[Allowance]:
         shared = self.shared.get(scope.workspace)

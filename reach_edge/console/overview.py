@@ -64,12 +64,9 @@ def _spent(allowance: Allowance, env: str, usage: GetUsageResponse) -> tuple[Any
     """Cost and refused calls, by principal; under "" if all share the quota."""
     cost: Any = Counter()
     refused: Counter[str] = Counter()
-    each_has_one = allowance.principals
     for group in usage.groups:
-        if group.env != env or group.capability not in allowance.capabilities:
-            continue
-        if each_has_one is None or group.principal in each_has_one:
-            who = "" if each_has_one is None else group.principal
+        if group.env == env and allowance.covers(group.principal, group.capability):
+            who = "" if allowance.principals is None else group.principal
             cost[who] += group.cost
             refused[who] += sum(e.count for e in group.endings if e.reason == Reason.QUOTA_EXCEEDED)
     return cost, refused
