@@ -42,7 +42,9 @@ def _option(metavar: str, about: str) -> Any:
 def audit(
     since: Annotated[str, _option("WHEN", WHEN)] = "",
     until: Annotated[str, _option("WHEN", WHEN)] = "",
-    kind: Annotated[str, _option("WORD", "call, drift, approval or resolution.")] = "",
+    kind: Annotated[
+        str, _option("WORD", "call, drift, approval, resolution, health, alert, missed or probe.")
+    ] = "",
     capability: Annotated[str, _option("NAME", "A name, or a pattern such as 'order.*'.")] = "",
     principal: Annotated[str, _option("NAME", "Who called.")] = "",
     end_user: Annotated[str, _option("NAME", "For whom.")] = "",

@@ -24,8 +24,8 @@ from reach_core.catalog.records import DEFAULT_WORKSPACE, NONE, Key, Kind, Store
 _PATIENCE = 5.0
 _EXPIRY_WARNING = 30 * 86400
 _MOST_WRITES = 1000
-# Any other reason for routing by keywords is a model that could not be loaded.
-_CHOSEN_OR_PASSING = ("No model is set.", "The model is loading.", "The cards are being embedded.")
+# Any other lasting reason for routing by keywords is a model that could not be loaded.
+_CHOSEN = "No model is set."
 _LOST_WITHOUT = {
     "registry": "nothing can be changed",
     "router": "nothing can be found",
@@ -98,7 +98,7 @@ class Examination:
         if index.router != "semantic":
             yield Finding(
                 "routing",
-                Level.ADVICE if index.detail in _CHOSEN_OR_PASSING else Level.WRONG,
+                Level.ADVICE if index.warming or index.detail == _CHOSEN else Level.WRONG,
                 f"It goes by keywords alone. {index.detail}",
                 "If that is not meant, check REACH_ROUTER_MODEL, run "
                 "`python -m router_svc.embedding` beside the router, and restart it.",
