@@ -12,7 +12,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 # Few sizes, so that the statements stay in the driver's cache; under every limit on parameters.
-_SIZES = (256, 64, 16, 8, 4, 2, 1)
+_SIZES = (256, 64, 32, *range(16, 0, -1))
 
 
 def insert_rows(
@@ -36,7 +36,7 @@ def mark(connection: Connection) -> str:
     return "?" if connection.dialect.paramstyle == "qmark" else "%s"
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=128)
 def _insert(placeholder: str, table: str, columns: tuple[str, ...], size: int) -> str:
     row = f"({','.join([placeholder] * len(columns))})"
     return f"INSERT INTO {table} ({','.join(columns)}) VALUES {','.join([row] * size)}"

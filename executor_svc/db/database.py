@@ -145,7 +145,7 @@ def _engine(url: str | Path) -> Engine:
             pool_pre_ping=True,
         )
     if parsed and backend == "sqlite" and parsed.database not in (None, "", ":memory:"):
-        engine = create_engine(parsed, connect_args={"timeout": 5})
+        engine = create_engine(parsed, connect_args={"timeout": 5, "cached_statements": 256})
         event.listen(engine, "connect", _tune_sqlite)
         return engine
     raise ReachError(

@@ -26,6 +26,10 @@ T = TypeVar("T")
 _BATCH = 256
 _MAX_QUEUED = 10_000
 _PATIENCE = 5.0
+# A transaction costs as much as some twenty of its steps. So once one had this many, the next
+# waits for more for as long as they keep coming, within a bound. A lone write never waits.
+_BUSY_FROM = 3
+_PAUSE, _MOST_PAUSES = 0.001, 8
 # What another executor changes is noticed only by looking.
 _POLL = 0.25
 
@@ -43,6 +47,7 @@ class Ledger:
         self._queue: deque[_Step] = deque()
         self._owed: deque[tuple[Needs, Callable[[Book], Any]]] = deque(maxlen=_MAX_QUEUED)
         self._writing: asyncio.Task[None] | None = None
+        self._busy = False
         self._watched: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
 
     @property
@@ -91,7 +96,10 @@ class Ledger:
 
     async def _write(self) -> None:
         while self._queue:
+            if self._busy:
+                await self._let_others_join()
             taken = [self._queue.popleft() for _ in range(min(len(self._queue), _BATCH))]
+            self._busy = len(taken) >= _BUSY_FROM
             steps = [step for step in taken if not step.done.done()]
             try:
                 outcomes, changed = await self.database.write(partial(self._commit, steps))
@@ -105,6 +113,13 @@ class Ledger:
             for call_id in changed:
                 if event := self._watched.pop(call_id, None):
                     event.set()
+
+    async def _let_others_join(self) -> None:
+        for _ in range(_MOST_PAUSES):
+            waiting = len(self._queue)
+            await asyncio.sleep(_PAUSE)
+            if not waiting < len(self._queue) < _BATCH:
+                return
 
     def _commit(self, steps: list[_Step], connection: Connection) -> tuple[list[Any], set[str]]:
         now = self.database.take_turn(connection)
