@@ -20,6 +20,7 @@ from reach_core.catalog.model import Allowance, Catalog
 from reach_core.ports import Budget, Left
 
 WARN_FROM = 0.7
+_AMPLE = 1 - WARN_FROM + 1e-3
 # A call that was parked within a session may run after it, and draws from the same budget.
 _PARKED_AFTER_SESSION = 7 * 86400.0
 _REMEMBERED = 4096
@@ -108,6 +109,8 @@ async def charge(counters: Counters, call: Call, limits: list[Limit], *, dry: bo
     patience = max(min(call.invocation.wait, (call.deadline - monotonic()) / 2), 0.0)
     strict = not (call.card and call.card.is_read)
     left = await counters.take(limits, -1 if dry else patience, strict=strict)
+    if all(tokens > limit.capacity * _AMPLE for limit, tokens in zip(limits, left, strict=True)):
+        return
     wait, tightest = max(zip(map(wait_for, limits, left), limits, strict=True))
     if wait == math.inf:
         raise ReachError(
@@ -120,7 +123,8 @@ async def charge(counters: Counters, call: Call, limits: list[Limit], *, dry: bo
             retry_after=math.ceil(wait * 1000) / 1000,
         )
     for limit, tokens in zip(limits, left, strict=True):
-        if (used := min(1 - tokens / limit.capacity, 1.0)) >= WARN_FROM - 1e-3:
+        if tokens <= limit.capacity * _AMPLE:
+            used = min(1 - tokens / limit.capacity, 1.0)
             call.warnings.append(f"{used:.0%} of {limit.label} is used.")
     if wait and not dry:
         await asyncio.sleep(wait)

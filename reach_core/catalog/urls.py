@@ -15,6 +15,8 @@ from reach_core.catalog.styles import in_path
 
 _VARIABLE = re.compile(r"\{([^{}]+)\}")
 _PARTS = re.compile(r"([^/?#]*//[^/?#]*)([^?#]*)(\?[^#]*)?", re.DOTALL)
+_STEP_ENDS = re.compile(r"[/\\;]")
+_is_plain = re.compile(r"[A-Za-z0-9_-]+").fullmatch
 _MAX_ORIGINS = 64
 _RESERVED = "%/:?#[]@!$&'()*+,;="
 
@@ -52,6 +54,10 @@ class UrlTemplate:
             name for name, _ in parse_qsl(query[1:], keep_blank_values=True)
         )
         self._segments = [each for each in path.split("/") if _VARIABLE.search(each)]
+        # Then plain text can neither make a dot step nor pick a host.
+        self._is_simple = not (
+            self._styled or self._origin_variables or any(map(_STEP_ENDS.search, self._segments))
+        )
         # Literal text at even positions, and the names of arguments between them.
         self._pieces = [
             piece if position % 2 else quote(piece, _RESERVED)
@@ -59,21 +65,24 @@ class UrlTemplate:
         ]
 
     def violations(self, arguments: Mapping[str, Any]) -> list[Violation]:
-        found = []
+        found, harmless = [], self._is_simple
         for name in self.variables:
             value = arguments.get(name)
+            if type(value) is int or (type(value) is str and _is_plain(value)):
+                continue
+            harmless = False
             if value is None:
                 found.append(Violation(pointer([name]), "is required"))
             elif isinstance(value, dict | list) and name not in self._styled:
                 found.append(Violation(pointer([name]), "must be text or a number"))
-        if found:
+        if found or harmless:
             return found
         if self._origin_variables and self._origin_key(arguments) not in self._origins:
             return [Violation(pointer(self._origin_variables[:1]), "is not an allowed value")]
         for segment in self._segments:
             filled = _VARIABLE.sub(lambda match: self._decoded(match[1], arguments), segment)
             # Some servers decode `%2F` before they resolve dots, so `../x` is refused as well.
-            if not filled or {".", ".."} & set(re.split(r"[/\\;]", filled)):
+            if not filled or {".", ".."} & set(_STEP_ENDS.split(filled)):
                 path = pointer(_VARIABLE.findall(segment)[:1])
                 found.append(Violation(path, "cannot be empty, or be or hold a `.` or `..` step"))
         return found
@@ -90,7 +99,8 @@ class UrlTemplate:
             if placement := self._styled.get(name):
                 pieces[position] = in_path(placement.name or name, arguments[name], placement)
             else:
-                pieces[position] = quote(as_text(arguments[name]), "")
+                text = as_text(arguments[name])
+                pieces[position] = text if _is_plain(text) else quote(text, "")
         return "".join(pieces)
 
     def _decoded(self, name: str, arguments: Mapping[str, Any]) -> str:
