@@ -56,13 +56,17 @@ def _measure(rig: Rig, provider: stock.Provider, size: str) -> dict[str, float]:
             figures[name] = milliseconds(act, repeats)
             progress(f"{size}: {name}: {figures[name]:,.0f}")
 
-    def time_a_start(name: str) -> None:
+    def time_a_start(name: str, refusal: str | None = None) -> None:
         began = time.perf_counter()
-        pid = start("up").pid
+        started = start("up")
+        with Client(started.grpc, started.admin_key) as admin:
+            error = admin.call(stock.NAME, stock.ARGUMENTS).error
         figures[name] = (time.perf_counter() - began) * 1000
-        rig.stop(pid)
+        if (error and error.reason) != refusal:
+            raise BenchmarkError(f"The first call ended with {error}.")
+        rig.stop(started.pid)
 
-    time_a_start("`reach up`, the first time")
+    time_a_start("A first `reach up`, until it answers a call", "NOT_FOUND")
     reach = start("up", model="none")
     cards = catalogue.cards(_SIZES[size], provider.url)[0]
     (file := rig.folder / "cards.yaml").write_text(dump_yaml(*cards))
@@ -78,7 +82,7 @@ def _measure(rig: Rig, provider: stock.Provider, size: str) -> dict[str, float]:
     figures["A lone executor, RSS MiB"] = tree_usage(executor.pid).rss_mib
     rig.stop(executor.pid)
     rig.stop(reach.pid)
-    time_a_start("`reach up` again")
+    time_a_start("`reach up` again, until it serves a call")
     return figures
 
 

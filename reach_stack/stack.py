@@ -45,6 +45,8 @@ _JOIN_PATIENCE = 30.0
 # After this without the registry, a process starts from its saved mirror if it has one.
 _SNAPSHOT_PATIENCE = 3.0
 
+Work = Callable[[], Coroutine[Any, Any, None]]
+
 
 class Stack:
     """Serves for as long as its `async with` block lasts, then stops gracefully.
@@ -134,8 +136,7 @@ class Stack:
         self._connection = connection
         self._events = EventSink(connection)
         self._spawn(self._events.run())
-        if "router" in services:
-            self._start_router(server, gate)
+        router = self._add_router(server, gate) if "router" in services else None
         if listener:
             self.http = f"{'https' if tls else 'http'}://{join(host, listener.getsockname()[1])}"
             await self._start_executor(server, gate, listener)
@@ -165,8 +166,9 @@ class Stack:
             self._saved.stores = self._stores
             self._cleanup.push_async_callback(self._saved.save)
             self._spawn(self._saved.run())
-        if prober:
-            self._spawn(prober())
+        # Only now, so that loading a model and building an index do not hold up the start.
+        for work in filter(None, (router, prober)):
+            self._spawn(work())
         if "registry" in services:
             self.home.save_addresses(**local, http=self.http)
         if listener and workers:
@@ -261,7 +263,7 @@ class Stack:
         self.gate = Gate(mirror)
         return self.gate
 
-    def _start_router(self, server: Server, gate: Gate) -> None:
+    def _add_router(self, server: Server, gate: Gate) -> Work:
         from router_svc.rpc import RouterRpc
         from router_svc.service import RouterService
         from router_svc.settings import RouterSettings
@@ -269,13 +271,13 @@ class Stack:
         router = RouterService(
             RouterSettings(), gate.mirror, self.home.path / "vectors", self._events
         )
-        self._spawn(router.run())
         self._add(
             server,
             "router",
             RouterRpc(gate, router),
             router_pb2_grpc.add_RouterServiceServicer_to_server,
         )
+        return router.run
 
     async def _start_executor(self, server: Server, gate: Gate, listener: socket.socket) -> None:
         from executor_svc.rpc import ExecutorRpc
@@ -329,9 +331,7 @@ class Stack:
         rpc.tracer = self._exporter.tracers[service] if self._exporter else None
         server.add(service, rpc, attach)
 
-    def _add_prober(
-        self, server: Server, gate: Gate, connection: Connection
-    ) -> Callable[[], Coroutine[Any, Any, None]]:
+    def _add_prober(self, server: Server, gate: Gate, connection: Connection) -> Work:
         from prober_svc.rpc import ProberRpc
         from prober_svc.service import ProberService
         from prober_svc.settings import ProberSettings
