@@ -1,11 +1,13 @@
 """JSON with limits. msgspec keeps big integers exact, which orjson and `Struct` do not."""
 
+import gc
 import json
 from typing import Any
 
 import msgspec
 
 MAX_DEPTH = 64
+_NESTING = frozenset({dict, list})
 
 encode = msgspec.json.Encoder().encode
 canonical = msgspec.json.Encoder(order="sorted").encode
@@ -47,10 +49,6 @@ def too_deep(value: Any, limit: int = MAX_DEPTH) -> bool:
     for _ in range(limit):
         if not level:
             break
-        level = [
-            child
-            for parent in level
-            for child in (parent.values() if type(parent) is dict else parent)
-            if type(child) is dict or type(child) is list
-        ]
+        # `get_referents` lists what they all hold, faster than a loop over each.
+        level = [each for each in gc.get_referents(*level) if type(each) in _NESTING]
     return bool(level)

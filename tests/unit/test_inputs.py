@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent_reach import ReachError
+from agent_reach import ReachError, jsontext
 from agent_reach.messages import to_plain
 from agent_reach.resources import parse_card
 from reach_core.catalog.card import compile_card
@@ -251,3 +251,14 @@ def test_a_long_chain_of_defaults_ends():
     links = {f"n{n}": schema(x={"$ref": f"#/$defs/n{n + 1}", "default": {}}) for n in range(400)}
     rules = inputs(links["n0"] | {"$defs": links | {"n400": {}}})
     assert json.dumps(rules.prepare({})[0]).count("{") == 65
+
+
+@pytest.mark.parametrize("wrap", [lambda inner: [1, inner], lambda inner: {"a": inner, "b": "]"}])
+@pytest.mark.parametrize("innermost", [[], {}, {"a": 1}])
+def test_json_may_nest_to_the_limit_and_no_further(wrap, innermost):
+    value = innermost
+    for _ in range(jsontext.MAX_DEPTH - 2):
+        value = wrap(value)
+    assert jsontext.decode(jsontext.encode([value, value])) == [value, value]
+    with pytest.raises(ValueError, match="nested deeper"):
+        jsontext.decode(jsontext.encode([value, wrap(value)]))
