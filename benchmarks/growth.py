@@ -10,18 +10,20 @@ from pathlib import Path
 
 from agent_reach import Client
 from benchmarks import catalogue, stock
+from benchmarks.machine import tree_usage
 from benchmarks.reach import Reach, start_reach
 from benchmarks.report import Column, Report
-from benchmarks.rig import Rig, progress
+from benchmarks.rig import BenchmarkError, Rig, progress
 from benchmarks.rounds import Contender, compare
 from benchmarks.timing import REPEATS, milliseconds
-from executor_svc.usage.rollup import HOUR
+from executor_svc.usage.rollup import DAY, HOUR
 from reach_core.latency import bucket_of
 
 _CARDS, _PRINCIPALS = 10_000, 1000
 # The log takes about 0.9 GB of disk for each million rows.
 _ROWS = int(os.environ.get("REACH_BENCH_AUDIT_ROWS", 10_000_000))
 _DAYS = 29
+_IDLE_SECONDS, _IDLE_SHARE, _PATIENCE = 10, 0.1, 600
 # Cubing makes a few capabilities busy and most quiet. Each has its own principal. One call in 101
 # fails, and one in 10 is made for one of 50,000 people.
 _FILL = """
@@ -45,7 +47,7 @@ _FILL = """
 """
 _ROLL_UP = """
     INSERT INTO rollups
-    SELECT :hour, CAST(time / :hour AS INTEGER) * :hour, workspace, env, capability, principal,
+    SELECT :span, CAST(time / :span AS INTEGER) * :span, workspace, env, capability, principal,
         outcome, reason, :bucket, count(*), sum(cost)
     FROM events WHERE principal LIKE 'p%' GROUP BY 2, capability, principal, outcome, reason
 """
@@ -76,7 +78,7 @@ def run(rig: Rig) -> Report:
         for what, name in (("read", stock.NAME), ("write", stock.WRITE_NAME)):
             load = reach.invoking(key, name)
             contenders[what, size] = Contender(f"A {what}, {size}", reach.pid, load)
-    time.sleep(_CARDS / 1000)  # the index and the first probes
+    _wait_until_idle(large.pid)
     what = (
         f"gRPC through `reach up` with 10 cards, and with {_CARDS:,} cards, {_PRINCIPALS:,} "
         f"principals with a quota each, and {_ROWS:,} audit rows"
@@ -122,13 +124,26 @@ def _with_a_long_log(rig: Rig, reach: Reach, key: str) -> Reach:
     return start_reach(rig, "up", model="none", deployment=reach.home.name)
 
 
+def _wait_until_idle(pid: int) -> None:
+    """After a start it builds the index, probes, and reads the callers' past for its alerts."""
+    began = time.monotonic()
+    for _ in range(_PATIENCE // _IDLE_SECONDS):
+        before = tree_usage(pid).cpu_seconds
+        time.sleep(_IDLE_SECONDS)
+        if (share := (tree_usage(pid).cpu_seconds - before) / _IDLE_SECONDS) < _IDLE_SHARE:
+            progress(f"It uses {share:.0%} of a core after {time.monotonic() - began:.0f} s")
+            return
+    raise BenchmarkError(f"The large deployment was still busy after {_PATIENCE} s.")
+
+
 def _fill(file: Path) -> None:
     with closing(sqlite3.connect(file, isolation_level=None)) as database:
         database.executescript("PRAGMA journal_mode=OFF; PRAGMA cache_size=-1000000")
         [detail] = database.execute("SELECT detail FROM events WHERE kind = 'call'").fetchone()
-        seconds = _DAYS * 24 * HOUR
+        seconds = _DAYS * DAY
         values = {"rows": _ROWS, "since": time.time() - seconds, "step": seconds / _ROWS}
         database.execute(
             _FILL, values | {"cards": _CARDS, "principals": _PRINCIPALS, "detail": detail}
         )
-        database.execute(_ROLL_UP, {"hour": HOUR, "bucket": bucket_of(20)})
+        for span in (HOUR, DAY):
+            database.execute(_ROLL_UP, {"span": span, "bucket": bucket_of(20)})

@@ -4,12 +4,22 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, and_, delete, func, literal_column, or_, select
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    and_,
+    delete,
+    false,
+    func,
+    literal_column,
+    or_,
+    select,
+)
 from sqlalchemy import tuple_ as row_of
 
 from executor_svc.db.tables import rollups
 from executor_svc.events.queries import Conditions
-from executor_svc.usage.rollup import HOUR, KEPT_FOR, MINUTE, UNTIMED
+from executor_svc.usage.rollup import HOUR, KEPT_FOR, UNTIMED
 
 c = rollups.c
 Columns = Sequence[ColumnElement[Any]]
@@ -23,13 +33,20 @@ def up(time: float, span: int) -> int:
     return math.ceil(time / span) * span
 
 
-def between(since: int, until: int, *, minutes_only: bool) -> ColumnElement[bool]:
-    """Whole hours come from the rows of hours, and the ragged ends from those of minutes."""
-    first, last = up(since, HOUR), down(until, HOUR)
-    parts = [(MINUTE, since, first), (HOUR, first, last), (MINUTE, last, until)]
-    if minutes_only or first > last:
-        parts = [(MINUTE, since, until)]
-    return or_(*(and_(c.span == span, c.start >= a, c.start < b) for span, a, b in parts))
+def between(since: int, until: int, step: int) -> ColumnElement[bool]:
+    """From the longest rows that fit in a step, and the ragged ends from shorter ones."""
+    parts = _parts(since, until, [span for span in KEPT_FOR if not step % span])
+    return or_(false(), *(and_(c.span == span, c.start >= a, c.start < b) for span, a, b in parts))
+
+
+def _parts(since: int, until: int, spans: list[int]) -> list[tuple[int, int, int]]:
+    *shorter, span = spans
+    if not shorter:
+        return [(span, since, until)] if since < until else []
+    first, last = up(since, span), down(until, span)
+    if first >= last:
+        return _parts(since, until, shorter)
+    return [*_parts(since, first, shorter), (span, first, last), *_parts(last, until, shorter)]
 
 
 def step_of(seconds: int) -> ColumnElement[int]:
@@ -50,7 +67,7 @@ def sums(
 
 def forget(span: int, now: float, limit: int, connection: Connection) -> int:
     # An hour late, so that a range which has just been rounded is still whole.
-    before = down(now - KEPT_FOR[span] - HOUR, span)
+    before = down(now - KEPT_FOR[span] - HOUR, min(span, HOUR))
     key = list(rollups.primary_key.columns)
     old = select(*key).where(c.span == span, c.start < before).limit(limit)
     return connection.execute(delete(rollups).where(row_of(*key).in_(old))).rowcount

@@ -1,7 +1,7 @@
 """Counting calls in the transaction that logs them, so that the counts and the log always agree.
 
-A row counts the calls of one minute or hour that ended alike and took about as long. Rows are only
-added to, which is why any number of executors can share them.
+A row counts the calls of one minute, hour or day that ended alike and took about as long. Rows are
+only added to, which is why any number of executors can share them.
 """
 
 from collections.abc import Iterable
@@ -16,8 +16,8 @@ from reach_core.latency import bucket_of
 if TYPE_CHECKING:
     from executor_svc.events.event import Event
 
-MINUTE, HOUR = 60, 3600
-KEPT_FOR = {MINUTE: 6 * HOUR, HOUR: 30 * 24 * HOUR}
+MINUTE, HOUR, DAY = 60, 3600, 86400
+KEPT_FOR = {MINUTE: 6 * HOUR, HOUR: 30 * DAY, DAY: 30 * DAY}
 UNTIMED = -1  # the bucket of calls that tried no provider
 
 # `attempts` is the last field of a detail and its only list of objects. Decoding the detail to

@@ -67,8 +67,7 @@ class UsageService:
         else:
             await self._log.flush()
             since, until = _range(request, await self._database.now())
-        minutes_only = request.step_seconds % HOUR != 0
-        conditions.append(queries.between(since, until, minutes_only=minutes_only))
+        conditions.append(queries.between(since, until, request.step_seconds))
         timed = not request.without_latencies
         return await self._database.read(partial(_page, conditions, keys, timed, since, until))
 

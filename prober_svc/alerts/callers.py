@@ -11,6 +11,8 @@ from prober_svc.alerts.book import Alert
 from prober_svc.alerts.conditions import Cards
 
 HOUR = 3600
+DAY = 24 * HOUR
+HOURS_KEPT_FOR, WRITES_KEPT_FOR = 14 * DAY, 30 * DAY
 RECENT_MINUTES = 5
 _BURST_CALLS = 100
 _BURST_HISTORY_HOURS = 3
@@ -33,21 +35,45 @@ class Habit:
     write_domains: set[str] = field(default_factory=set)
 
 
-def habits_of(cards: Cards, hourly: Iterable[Usage], totals: Iterable[Usage]) -> dict[Who, Habit]:
-    """`hourly` is by hour and caller, and `totals` by caller and capability."""
-    calls: dict[Who, Counter[int]] = defaultdict(Counter)
-    for group in hourly:
-        calls[group.env, group.principal][group.time.seconds // HOUR] += group.count
-    habits: dict[Who, Habit] = defaultdict(Habit)
-    for who, hours in calls.items():
-        if len(hours) >= _BURST_HISTORY_HOURS:
-            habits[who].busy_hour = sorted(hours.values())[len(hours) * 9 // 10]
-        if len({hour // 24 for hour in hours}) >= _HABIT_DAYS and hours.total() >= _HABIT_CALLS:
-            habits[who].hours = {(hour + near) % 24 for hour in hours for near in (-1, 0, 1)}
-    for group in totals:
-        if domain := _domain_written(cards, group):
-            habits[group.env, group.principal].write_domains.add(domain)
-    return dict(habits)
+class History:
+    """What callers did up to `end`. It is added to, since reading a month again takes long."""
+
+    def __init__(self) -> None:
+        self.end = 0
+        self._calls: dict[Who, Counter[int]] = defaultdict(Counter)  # by hour
+        self._wrote: dict[tuple[Who, str], int] = {}  # by domain, the end of the latest period
+
+    def add(self, cards: Cards, hourly: Iterable[Usage], totals: Iterable[Usage], end: int) -> None:
+        """What followed. `hourly` is by hour and caller, and `totals` by caller and capability."""
+        for group in hourly:
+            self._calls[group.env, group.principal][group.time.seconds // HOUR] += group.count
+        for group in totals:
+            if domain := _domain_written(cards, group):
+                self._wrote[(group.env, group.principal), domain] = end
+        self.end = end
+
+    def habits(self) -> dict[Who, Habit]:
+        self._forget()
+        habits: dict[Who, Habit] = defaultdict(Habit)
+        for who, hours in self._calls.items():
+            if len(hours) >= _BURST_HISTORY_HOURS:
+                habits[who].busy_hour = sorted(hours.values())[len(hours) * 9 // 10]
+            if len({hour // 24 for hour in hours}) >= _HABIT_DAYS and hours.total() >= _HABIT_CALLS:
+                usual = {hour % 24 for hour in hours}
+                habits[who].hours = {(hour + near) % 24 for hour in usual for near in (-1, 0, 1)}
+        for who, domain in self._wrote:
+            habits[who].write_domains.add(domain)
+        return dict(habits)
+
+    def _forget(self) -> None:
+        first_hour = (self.end - HOURS_KEPT_FOR) // HOUR
+        for who, hours in list(self._calls.items()):
+            for hour in [each for each in hours if each < first_hour]:
+                del hours[hour]
+            if not hours:
+                del self._calls[who]
+        oldest = self.end - WRITES_KEPT_FOR
+        self._wrote = {key: end for key, end in self._wrote.items() if end > oldest}
 
 
 def bursts(habits: dict[Who, Habit], recent: Iterable[Usage]) -> list[Alert]:

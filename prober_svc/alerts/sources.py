@@ -1,5 +1,7 @@
 """What only the executor knows about a workspace. No question reads the calls one by one."""
 
+import asyncio
+from time import monotonic
 from typing import Any
 
 from agent_reach.resources.webhook import AlertKind
@@ -8,14 +10,15 @@ from agent_reach.v1 import executor_pb2 as pb
 from agent_reach.v1.call_pb2 import CallRecord
 from prober_svc.alerts import callers, conditions
 from prober_svc.alerts.book import Book, Findings
-from prober_svc.alerts.callers import HOUR, Habit, Who
+from prober_svc.alerts.callers import DAY, HOUR, Habit, Who
 from prober_svc.alerts.conditions import Cards
 from prober_svc.alerts.journal import Journal
 from prober_svc.context import ProberContext
 
 Found = dict[AlertKind, Findings]
 
-_DAY = 24 * HOUR
+# Reading the past takes at most a fifth of the time, and leaves the rest to calls.
+_REST_FACTOR = 4
 _CALLS_PAGE = 200
 _MOST_OPEN_CALLS = 5000
 # An executor writes its events a little after they happen, and by its own clock.
@@ -33,7 +36,7 @@ class Sources:
         self._drift: dict[tuple[str, str], float] = {}
         self._drift_read = 0.0
         self._habits: dict[Who, Habit] = {}
-        self._habits_end = 0
+        self._history = callers.History()
 
     @property
     def cards(self) -> Cards:
@@ -68,11 +71,9 @@ class Sources:
     async def callers(self, now: float) -> Found:
         # A whole hour back, so that a call at the end of an hour is news before it is a habit.
         end = int(now // HOUR - 1) * HOUR
-        if end != self._habits_end:
-            before = {"seconds": end}
-            hourly = await self._usage(end - 14 * _DAY, until=before, step_seconds=HOUR)
-            totals = await self._usage(end - 30 * _DAY, until=before, by_capability=True)
-            self._habits, self._habits_end = callers.habits_of(self.cards, hourly, totals), end
+        if self._history.end < end:
+            await self._read_history(end)
+            self._habits = await asyncio.to_thread(self._history.habits)
         recent = await self._usage(now - 60 * callers.RECENT_MINUTES)
         lately = await self._usage(end, step_seconds=HOUR, by_capability=True)
         return {
@@ -81,6 +82,20 @@ class Sources:
             AlertKind.UNUSUAL_HOUR: Findings(callers.unusual_hours(self._habits, lately)),
             AlertKind.FIRST_WRITE: Findings(callers.first_writes(self.cards, self._habits, lately)),
         }
+
+    async def _read_history(self, end: int) -> None:
+        """A day at a time."""
+        start = max(self._history.end, end - callers.WRITES_KEPT_FOR)
+        while start < end:
+            began, stop = monotonic(), min(start // DAY * DAY + DAY, end)
+            until, hourly = {"seconds": stop}, []
+            if stop > end - callers.HOURS_KEPT_FOR:
+                hourly = await self._usage(start, until=until, step_seconds=HOUR)
+            totals = await self._usage(start, until=until, by_capability=True)
+            self._history.add(self.cards, hourly, totals, stop)
+            start = stop
+            if totals:
+                await asyncio.sleep((monotonic() - began) * _REST_FACTOR)
 
     async def _open(self, kind: AlertKind, request: pb.ListCallsRequest) -> Findings:
         request.page_size = _CALLS_PAGE

@@ -23,7 +23,7 @@ from tests.support.cards import card, principal, schema
 from tests.support.provider import reply
 from tests.support.waiting import eventually
 
-HOUR = 3600
+HOUR, DAY = 3600, 86400
 
 
 def operator(workspace="default", **fields):
@@ -63,9 +63,7 @@ async def groups(usage, caller=None, **asked):
 async def test_rollups_of_several_executors_agree_with_the_log(executor, monkeypatch):
     random, now = Random(1), time.time()
     events = [
-        event(
-            now - random.uniform(0, 30 * HOUR), name=random.choice("abC"), who=random.choice("pq")
-        )
+        event(now - random.uniform(0, 5 * DAY), name=random.choice("abC"), who=random.choice("pq"))
         for _ in range(3000)
     ]
     logs = [(await executor())[1] for _ in range(3)]
@@ -75,8 +73,8 @@ async def test_rollups_of_several_executors_agree_with_the_log(executor, monkeyp
 
     store, _, usage = await executor()
     await store.write(lambda connection: connection.execute(delete(tables.events)))
-    for _ in range(20):
-        since, until = sorted(int(now - random.uniform(0, 9 * HOUR)) for _ in range(2))
+    for reach in (9 * HOUR, 5 * DAY) * 20:
+        since, until = sorted(int(now - random.uniform(0, reach)) for _ in range(2))
         request = pb.GetUsageRequest(since={"seconds": since}, until={"seconds": until})
         page = await usage.get_usage(operator(), request)
         assert 0 <= since - page.since.seconds < (60 if now - since < 6 * HOUR else HOUR)
@@ -120,7 +118,7 @@ async def test_usage_stays_within_the_callers_reach_and_is_forgotten(executor):
         with pytest.raises(ReachError, match=words):
             await groups(usage, operator(envs=["dev"]), **asked)
 
-    for store.skew, spans in [(0, {60, HOUR}), (8 * HOUR, {HOUR}), (31 * 24 * HOUR, set())]:
+    for store.skew, spans in [(0, {60, HOUR, DAY}), (8 * HOUR, {HOUR, DAY}), (31 * DAY, set())]:
         await usage.forget_old()
         assert await store.read(lambda c: set(c.scalars(select(tables.rollups.c.span)))) == spans
 

@@ -121,11 +121,16 @@ def usage(hour, count, who="clerk"):
 
 def test_a_caller_is_held_to_its_own_habits():
     office = [usage(day * 24 + hour, 300) for day in range(8) for hour in range(9, 17)]
-    habits = callers.habits_of(CARDS, [*office, usage(9, 500, "new")], [])
+    history = callers.History()
+    history.add(CARDS, office[:30], [], 4 * callers.DAY)
+    history.add(CARDS, [*office[30:], usage(120, 500, "new")], [], 8 * callers.DAY)
+    habits = history.habits()
     for count, who, fires in [(300, "clerk", 0), (301, "clerk", 1), (9000, "new", 0)]:
         assert len(callers.bursts(habits, [usage(0, count, who)])) == fires
     for hour, who, fires in [(3, "clerk", 1), (8, "clerk", 0), (12, "clerk", 0), (3, "new", 0)]:
         assert len(callers.unusual_hours(habits, [usage(240 + hour, 1, who)])) == fires
+    history.add(CARDS, [], [], 22 * callers.DAY)
+    assert history.habits() == {}
 
 
 @pytest.mark.parametrize(
