@@ -6,6 +6,7 @@ from agent_reach.durations import to_seconds
 from agent_reach.v1 import alert_pb2, call_pb2, report_pb2, traffic_pb2
 from agent_reach.v1 import executor_pb2 as pb
 from executor_svc.events.rpc import EventRpc
+from executor_svc.rush import Turnstile
 from executor_svc.service import ExecutorService
 from reach_core.access.caller import Caller
 from reach_core.access.gate import Gate
@@ -20,13 +21,15 @@ class ExecutorRpc(EventRpc):
     def __init__(self, gate: Gate, service: ExecutorService) -> None:
         super().__init__(gate, service.events)
         self._service = service
+        self._turnstile = Turnstile()
 
     @unary
     async def Invoke(
         self, caller: Caller, request: pb.InvokeRequest, context: Context
     ) -> pb.InvokeResponse:
-        call = _invocation(request.call, _time_left(context), metadata(context, "traceparent"))
-        result = await self._service.invoke(caller, call)
+        async with self._turnstile:
+            call = _invocation(request.call, _time_left(context), metadata(context, "traceparent"))
+            result = await self._service.invoke(caller, call)
         response = pb.InvokeResponse()
         result.fill(response.result)
         return response

@@ -29,7 +29,8 @@ _PATIENCE = 5.0
 # A transaction costs as much as some twenty of its steps. So once one had this many, the next
 # waits for more for as long as they keep coming, within a bound. A lone write never waits.
 _BUSY_FROM = 3
-_PAUSE, _MOST_PAUSES = 0.001, 8
+# Longer than requests are held in a rush, or that would look like their end.
+_PAUSE, _MOST_PAUSES = 0.003, 4
 # What another executor changes is noticed only by looking.
 _POLL = 0.25
 
