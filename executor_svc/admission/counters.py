@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
 import structlog
@@ -26,6 +27,7 @@ _PATIENCE = 1.0
 _STRICT_PATIENCE = 5.0
 # After a failure reads do not wait for the store again at once.
 _REST = 2.0
+_is_lasting = attrgetter("until")
 
 
 class _Step(NamedTuple):
@@ -57,6 +59,8 @@ class Counters:
 
     async def take(self, limits: Sequence[Limit], max_wait: float, *, strict: bool) -> list[float]:
         """See `draw`. Without the store, a `strict` call is refused and others count in memory."""
+        if self._is_alone() and not any(map(_is_lasting, limits)):  # as for most calls
+            return draw(limits, max_wait, self._memory, self._clock())
         return await self._count(limits, lambda each: partial(draw, each, max_wait), strict)
 
     async def look(self, limits: Sequence[Limit]) -> list[float]:
@@ -153,7 +157,7 @@ class Counters:
         strict: bool,
     ) -> T:
         step = step_for(limits)
-        lasting = any(limit.until for limit in limits)
+        lasting = any(map(_is_lasting, limits))
         if self._is_alone():
             outcome = step(self._memory, self._clock())
             if lasting:

@@ -109,7 +109,7 @@ async def charge(counters: Counters, call: Call, limits: list[Limit], *, dry: bo
     patience = max(min(call.invocation.wait, (call.deadline - monotonic()) / 2), 0.0)
     strict = not (call.card and call.card.is_read)
     left = await counters.take(limits, -1 if dry else patience, strict=strict)
-    if all(tokens > limit.capacity * _AMPLE for limit, tokens in zip(limits, left, strict=True)):
+    if all(map(_is_ample, limits, left)):
         return
     wait, tightest = max(zip(map(wait_for, limits, left), limits, strict=True))
     if wait == math.inf:
@@ -123,8 +123,12 @@ async def charge(counters: Counters, call: Call, limits: list[Limit], *, dry: bo
             retry_after=math.ceil(wait * 1000) / 1000,
         )
     for limit, tokens in zip(limits, left, strict=True):
-        if tokens <= limit.capacity * _AMPLE:
+        if not _is_ample(limit, tokens):
             used = min(1 - tokens / limit.capacity, 1.0)
             call.warnings.append(f"{used:.0%} of {limit.label} is used.")
     if wait and not dry:
         await asyncio.sleep(wait)
+
+
+def _is_ample(limit: Limit, tokens: float) -> bool:
+    return tokens > limit.capacity * _AMPLE

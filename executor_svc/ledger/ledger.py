@@ -28,7 +28,7 @@ _MAX_QUEUED = 10_000
 _PATIENCE = 5.0
 # A transaction costs as much as some twenty of its steps. So once one had this many, the next
 # waits for more for as long as they keep coming, within a bound. A lone write never waits.
-_BUSY_FROM = 3
+_BUSY_FROM, _WORTH_A_COMMIT = 3, 16
 # Longer than requests are held in a rush, or that would look like their end.
 _PAUSE, _MOST_PAUSES = 0.003, 4
 # What another executor changes is noticed only by looking.
@@ -116,11 +116,12 @@ class Ledger:
                     event.set()
 
     async def _let_others_join(self) -> None:
+        seen = 0
         for _ in range(_MOST_PAUSES):
-            waiting = len(self._queue)
-            await asyncio.sleep(_PAUSE)
-            if not waiting < len(self._queue) < _BATCH:
+            if not seen < len(self._queue) < _WORTH_A_COMMIT:
                 return
+            seen = len(self._queue)
+            await asyncio.sleep(_PAUSE)
 
     def _commit(self, steps: list[_Step], connection: Connection) -> tuple[list[Any], set[str]]:
         now = self.database.take_turn(connection)

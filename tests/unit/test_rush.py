@@ -28,7 +28,8 @@ def test_a_rush_lasts_while_windows_gather_enough():
         assert now < 100 + 10 * WINDOW
     for _ in range(100):
         judge.gathered(12, now := now + WINDOW)
-        assert judge.is_on(now := now + 2 * WINDOW, 0)
+        now += 2 * WINDOW
+        assert judge.is_on(now, 0)
     windows = 0
     while judge.is_on(now := now + WINDOW / 4, 0):
         judge.gathered(1, now := now + WINDOW)
