@@ -7,7 +7,18 @@ import sys
 from collections.abc import Callable
 
 from agent_reach import ReachError
-from benchmarks import calls, features, growth, probing, propagation, replicas, routing, scale, soak
+from benchmarks import (
+    calls,
+    features,
+    growth,
+    probing,
+    propagation,
+    replicas,
+    routing,
+    scale,
+    sizing,
+    soak,
+)
 from benchmarks.machine import describe_hardware
 from benchmarks.report import Report, show
 from benchmarks.rig import BenchmarkError, Rig, open_rig
@@ -21,6 +32,7 @@ BENCHMARKS: dict[str, Callable[[Rig], Report]] = {
     "features": features.run,
     "scale": scale.run,
     "growth": growth.run,
+    "sizing": sizing.run,
     "soak": soak.run,
 }
 # Only when named, with a length of its own.

@@ -14,7 +14,6 @@ import httpx
 from agent_reach import Client
 from agent_reach.yamltext import dump_yaml
 from benchmarks import catalogue, stock
-from benchmarks.machine import tree_usage
 from benchmarks.reach import Reach, start_reach
 from benchmarks.report import Column, Report
 from benchmarks.rig import BenchmarkError, Rig, progress
@@ -78,9 +77,6 @@ def _measure(rig: Rig, provider: stock.Provider, size: str) -> dict[str, float]:
     time_all(_commands(rig, reach, size))
     with httpx.Client(base_url=reach.http, trust_env=False, timeout=60) as web:
         time_all(_over_http(web, reach))
-    executor = start("serve", "executor")
-    figures["A lone executor, RSS MiB"] = tree_usage(executor.pid).rss_mib
-    rig.stop(executor.pid)
     rig.stop(reach.pid)
     time_a_start("`reach up` again, until it serves a call")
     return figures

@@ -20,7 +20,7 @@ from executor_svc.usage.rollup import DAY, HOUR
 from reach_core.latency import bucket_of
 
 _CARDS, _PRINCIPALS = 10_000, 1000
-# The log takes about 0.9 GB of disk for each million rows.
+# The log takes about 0.6 GB of disk for each million rows.
 _ROWS = int(os.environ.get("REACH_BENCH_AUDIT_ROWS", 10_000_000))
 _DAYS = 29
 _IDLE_SECONDS, _IDLE_SHARE, _PATIENCE = 10, 0.1, 600

@@ -41,7 +41,7 @@ def show(name: str, report: Report) -> None:
                 for column in report.columns
             )
         )
-    console = Console(width=100, markup=False, highlight=False)
+    console = Console(width=110, markup=False, highlight=False)
     console.print(f"{name}: {report.method}", table)
     for warning in report.warnings:
         console.print(f"warning: {warning}\n")

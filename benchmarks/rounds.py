@@ -19,7 +19,8 @@ IN_FLIGHT = 32
 _WARM_UP_REQUESTS = 8 * IN_FLIGHT
 # The share of a round's length that is added for measuring latency.
 _LATENCY_SHARE = 0.2
-_SATURATED = 0.85
+# Durable writes also wait for the disk, so they never fill a core.
+_SATURATED = 0.6
 _COLUMNS = [
     Column("name", ""),
     Column("calls_per_cpu_second", "calls per\nCPU-second", "{:,.0f}"),
@@ -27,6 +28,7 @@ _COLUMNS = [
     Column("ratio", "ratio", "{:.2f}×"),
     Column("target", "target", "{:g}×"),
     Column("p50_ms", "p50 ms,\n1 in flight", "{:.2f}"),
+    Column("p50_share", "p50's\nshare", "{:.2f}"),
     Column("rss_mib", "RSS\nMiB", "{:.0f}"),
     Column("busy", "core\nbusy", "{:.0%}"),
 ]
@@ -118,10 +120,8 @@ def _send(
 
 def _row(contender: Contender, own: list[Sample], peer: list[Sample]) -> dict[str, Any]:
     speed = median(each.calls_per_cpu_second for each in own)
-    ratios = [
-        ours.calls_per_cpu_second / theirs.calls_per_cpu_second
-        for ours, theirs in zip(own, peer, strict=True)
-    ]
+    pairs = list(zip(own, peer, strict=True))
+    ratios = [ours.calls_per_cpu_second / theirs.calls_per_cpu_second for ours, theirs in pairs]
     return {
         "name": contender.name,
         "calls_per_cpu_second": speed,
@@ -129,6 +129,7 @@ def _row(contender: Contender, own: list[Sample], peer: list[Sample]) -> dict[st
         "ratio": median(ratios),
         "target": contender.target,
         "p50_ms": median(each.p50_ms for each in own),
+        "p50_share": median(ours.p50_ms / theirs.p50_ms for ours, theirs in pairs),
         "rss_mib": median(each.rss_mib for each in own),
         "busy": median(each.busy for each in own),
         "rounds": [asdict(each) for each in own],

@@ -15,6 +15,7 @@ from agent_reach.home import cache_folder
 from agent_reach.v1.router_pb2 import RouteRequest, RouteResponse
 from agent_reach.v1.router_pb2_grpc import RouterServiceStub
 from benchmarks import catalogue, routing_peer
+from benchmarks.machine import tree_usage
 from benchmarks.reach import Reach, start_reach
 from benchmarks.report import Column, Report
 from benchmarks.rig import BenchmarkError, Rig, progress
@@ -37,6 +38,7 @@ _COLUMNS = [
     Column("target_ms", "target ms", "{:,}"),
     Column("share", "share of\npeer's time", "{:.2f}"),
     Column("target_share", "target"),
+    Column("rss_mib", "RSS\nMiB", "{:.0f}"),
 ]
 
 
@@ -97,7 +99,8 @@ def run(rig: Rig) -> Report:
         del ours[0], theirs[0]  # warming up
         share = median(median(a) / median(b) for a, b in zip(ours, theirs, strict=True))
         targets = {"target_ms": _TARGET_P95_MS, "share": share, "target_share": _TARGET_SHARE}
-        rows.append(_row(f"Route, {language}", **_latencies(ours), **targets))
+        rss_mib = tree_usage(router.pid).rss_mib
+        rows.append(_row(f"Route, {language}", **_latencies(ours), **targets, rss_mib=rss_mib))
         rows.append(_row(f"semantic-router, {language}", **_latencies(theirs)))
     rows.append(_row("restart", once_ms=restart * 1000, target_ms=_TARGET_RESTART_MS))
     method = (
