@@ -34,6 +34,11 @@ class Desk:
     def __init__(self, ledger: Ledger, resumer: Resumer) -> None:
         self._ledger = ledger
         self._resumer = resumer
+        self._stopping = False
+
+    def end_polls(self) -> None:
+        """From now on a long poll answers with the call as it stands, so that no stop waits."""
+        self._stopping = True
 
     async def entry(self, caller: Caller, call_id: str, wait: float = 0.0) -> Entry:
         """A call that the caller may see, waiting up to `wait` seconds while it is pending."""
@@ -48,7 +53,8 @@ class Desk:
                     f"There is no write or parked call {shorten(call_id, 40)!r}. They are kept "
                     "for 24 hours after they end; `reach audit` has the rest.",
                 )
-            if found[0].state not in (State.WAITING, State.CLAIMED) or monotonic() >= give_up:
+            pending = found[0].state in (State.WAITING, State.CLAIMED)
+            if not pending or self._stopping or monotonic() >= give_up:
                 return found[0]
             await self._ledger.changed(call_id, give_up - monotonic())
 

@@ -23,6 +23,10 @@ class ExecutorRpc(EventRpc):
         self._service = service
         self._turnstile = Turnstile()
 
+    def end_streams(self) -> None:
+        super().end_streams()
+        self._service.desk.end_polls()
+
     @unary
     async def Invoke(
         self, caller: Caller, request: pb.InvokeRequest, context: Context

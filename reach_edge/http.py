@@ -92,7 +92,7 @@ class HttpEdge:
                 result = await self._doors.calls.invoke(caller, call)
             elif method == "GET" and path.startswith(_CALLS):
                 wait = _invocation(scope, {}, b"").wait
-                result = await self._doors.result_of(caller, path[len(_CALLS) :], wait)
+                result = await self._doors.calls.result_of(caller, path[len(_CALLS) :], wait)
             elif method == "POST" and path == "/v1/find":
                 if scope["query_string"]:
                     raise ReachError(Reason.INVALID_REQUEST, "Give find's options in the body.")

@@ -92,7 +92,7 @@ class Tools:
             case fixed.Write(name, arguments):
                 return await self._invoke(visit, self._named(visit, name), arguments, key)
             case fixed.GetCall(call_id, wait):
-                result = await self._doors.result_of(visit.caller, call_id, wait)
+                result = await self._doors.calls.result_of(visit.caller, call_id, wait)
                 return report(f"call {call_id}", result)
         raise AssertionError(tool)
 

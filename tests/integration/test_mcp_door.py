@@ -13,6 +13,7 @@ import pytest
 from mcp.client.streamable_http import streamable_http_client
 
 from agent_reach import AsyncClient
+from agent_reach.v1.executor_pb2 import GetCallRequest, GetCallResponse
 from executor_svc.desk import Desk
 from reach_edge.mcp.shelf import MOST_LISTED
 from reach_stack.settings import StackSettings
@@ -328,8 +329,9 @@ async def test_long_polls_are_answered_when_the_executor_stops(provider, monkeyp
         polling.release()
         return entry(*arguments)
 
-    async with httpx.AsyncClient(timeout=15) as http:
-        async with Stack(settings) as stack, AsyncClient(stack.grpc, stack.admin_key) as admin:
+    async with httpx.AsyncClient(timeout=15) as http, AsyncExitStack() as later:
+        async with Stack(settings) as stack:
+            admin = await later.enter_async_context(AsyncClient(stack.grpc, stack.admin_key))
             await admin.apply([card("wipe", provider.url, effect="destructive")])
             parked = (await admin.call("wipe")).call_id
             monkeypatch.setattr(Desk, "entry", noted)
@@ -337,13 +339,16 @@ async def test_long_polls_are_answered_when_the_executor_stops(provider, monkeyp
             asked = request(
                 "tools/call", name="get_call", arguments={"call_id": parked, "wait": 30}
             )
+            over_grpc = GetCallRequest(call_id=parked, wait={"seconds": 60})
             polls = asyncio.gather(
                 http.get(f"{stack.http}/v1/calls/{parked}?wait=60s"),
                 http.post(f"{stack.http}/mcp", **asked),
+                admin.connection.call(over_grpc, GetCallResponse),
             )
-            for _ in range(2):
+            for _ in range(3):
                 await polling.acquire()
-        plain, tool = await polls
+        plain, tool, answer = await polls
+    assert answer.call.state == "WAITING"
     assert (plain.status_code, plain.json()["outcome"]) == (202, "PENDING")
     assert tool.json()["result"]["structuredContent"]["outcome"] == "PENDING"
 
