@@ -70,12 +70,9 @@ class A2aAdapter:
             return Answer(Delivery.NOT_SENT, Reason.OVERLOADED, message, retry_after=1.0)
         token = ""
         if delegate := _spec(outbound).principal:
-            expires, key = (
-                time() + outbound.timeout + _TOKEN_GRACE,
-                self._mirror.catalog.session_key,
-            )
+            expires, catalog = time() + outbound.timeout + _TOKEN_GRACE, self._mirror.catalog
             try:
-                token = hand_over(caller, outbound.target.card, delegate, expires, key)
+                token = hand_over(caller, outbound.target.card, delegate, expires, catalog)
             except ReachError as error:
                 return Answer(Delivery.NOT_SENT, error.reason, error.message)
         self._open[whose] += 1

@@ -12,6 +12,7 @@ from agent_reach.errors import ReachError, Reason
 from reach_core.access.caller import Caller, Origin
 from reach_core.access.sessions import MAX_TOKEN_CHARACTERS, decrypt, encrypt
 from reach_core.catalog.card import Card
+from reach_core.catalog.model import Catalog
 
 MAX_DEPTH = 4
 PREFIX = "reach-delegation-1."
@@ -20,6 +21,8 @@ PREFIX = "reach-delegation-1."
 class Delegation(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     workspace: str
     delegate: str
+    # Its `Caller.born`, so that a later principal of the same name inherits nothing.
+    delegate_born: int
     env: str
     expires: float
     # A read is retried and cached, so nothing that it leads to may write.
@@ -31,12 +34,16 @@ class Delegation(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return f"Delegation({self.delegate})"
 
 
-def hand_over(caller: Caller, card: Card, delegate: str, expires: float, key: str) -> str:
+def hand_over(caller: Caller, card: Card, delegate: str, expires: float, catalog: Catalog) -> str:
     """The delegate's token. Raises DELEGATION_REFUSED if it would not fit in a request."""
     first, *later = (each.origin for each in caller.lineage)
     callers = first, *(replace(each, session_token="", chain=()) for each in later)
-    handed = Delegation(caller.workspace, delegate, card.spec.env, expires, card.is_read, callers)
-    token = PREFIX + encrypt(handed, key)
+    known = catalog.principals.get((caller.workspace, delegate))
+    born = known.born if known else 0
+    handed = Delegation(
+        caller.workspace, delegate, born, card.spec.env, expires, card.is_read, callers
+    )
+    token = PREFIX + encrypt(handed, catalog.session_key)
     if len(token) > MAX_TOKEN_CHARACTERS:
         raise _refused("The session is too large to hand on. Open one with fewer arguments.")
     return token

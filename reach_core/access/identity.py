@@ -64,7 +64,8 @@ def caller_of(catalog: Catalog, origin: Origin, now: float, *, parked: bool = Fa
 def _delegate_of(catalog: Catalog, origin: Origin, now: float, parked: bool) -> Caller:
     handed = read_delegation(origin.session_token, catalog.session_key)
     own = caller_of(catalog, structs.replace(origin, session_token="", chain=()), now)
-    if (own.workspace, own.principal) != (handed.workspace, handed.delegate):
+    handed_to = handed.workspace, handed.delegate, handed.delegate_born
+    if handed_to != (own.workspace, own.principal, own.born):
         raise ReachError(
             Reason.UNAUTHENTICATED,
             "The delegation was handed to another agent. See the card's `a2a.principal`.",

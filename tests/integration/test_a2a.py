@@ -217,6 +217,22 @@ async def test_the_token_is_for_one_agent_briefly_and_is_never_shown(
         delegation({})
 
 
+@pytest.mark.parametrize("remade", ["desk", "front"])
+async def test_a_later_principal_of_the_same_name_inherits_no_delegation(
+    stack, admin, client_for, agent, remade
+):
+    await admin.apply([agent_card("ask.desk", agent.url)])
+    front, desk = await client_for("front", "*"), await client_for("desk", "*")
+    assert (await front.call("ask.desk", ASK)).ok
+    await admin.apply([principal(remade, "*", scopes=["more"])])  # a change leaves it the same one
+    assert (await Gate(stack.mirror).identify(f"Bearer {desk.key}", agent.token)).chain
+    await admin.delete(remade, kind="Principal")
+    clients = {"desk": desk, remade: await client_for(remade, "*")}
+    with pytest.raises(ReachError) as refused:
+        await Gate(stack.mirror).identify(f"Bearer {clients['desk'].key}", agent.token)
+    assert refused.value.reason == "UNAUTHENTICATED"
+
+
 async def test_cycles_and_long_chains_are_refused_before_sending(admin, client_for, agent):
     names = [f"a{n}" for n in range(MAX_DEPTH + 2)]
     await admin.apply([agent_card(f"ask.{name}", agent.url) for name in names])
