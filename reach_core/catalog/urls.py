@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote
@@ -38,6 +39,10 @@ class UrlTemplate:
         origin, path, query = parts.groups("")
         properties = (input_schema or {}).get("properties")
         self.variables = frozenset(_VARIABLE.findall(url))
+        # The checks go part by part, and would not see a name that lies across two.
+        whole = map(_VARIABLE.findall, (origin, *path.split("/"), query))
+        if torn := Counter(_VARIABLE.findall(url)) - Counter(itertools.chain(*whole)):
+            raise ValueError(f"{{{min(torn)}}} holds a `/` or a `?`. Rename that argument")
         if properties and (unknown := sorted(self.variables - properties.keys())):
             hint = did_you_mean(unknown[0], properties)
             raise ValueError(f"{{{unknown[0]}}} is not in input_schema.properties.{hint}")

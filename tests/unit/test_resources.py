@@ -176,6 +176,8 @@ def test_durations_read_back(milliseconds):
     [
         (card("a", "http://{host}/x"), "would pick the host"),
         (card("a", "http://h{path}"), "would pick the host"),
+        (card("a", "http://h/x/{a/b}/y"), "Rename that argument"),
+        (card("a", "http://h/x/{a?b}/y"), "Rename that argument"),
         (card("a", "http://me:pw@h/x"), "user or password"),
         (card("a", "file:///etc/hosts"), "does not start like"),
         (
