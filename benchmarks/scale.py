@@ -13,12 +13,13 @@ from benchmarks import stock
 from benchmarks.machine import tree_usage
 from benchmarks.reach import Reach, start_reach
 from benchmarks.report import Column, Report
-from benchmarks.rig import Rig
+from benchmarks.rig import BenchmarkError, Rig
 
 _ROUNDS = 3
 # Kilobytes of answer, and the calls in a round.
 _ANSWERS = {1: 1600, 10: 960, 100: 320, 1000: 64}
 _PROVIDERS, _WATCHERS, _CHANGES = 1000, 200, 30
+_PATIENCE = 60
 _COLUMNS = [Column("name", ""), Column("value", "", "{:,.1f}")]
 
 
@@ -82,12 +83,19 @@ async def _watch_a_fleet(reach: Reach, provider: stock.Provider) -> list[float]:
                 ):
                     arrivals.put_nowait(time.perf_counter())
 
+    async def arrival() -> float:
+        try:
+            async with asyncio.timeout(_PATIENCE):
+                return await arrivals.get()
+        except TimeoutError:
+            raise BenchmarkError(f"A watcher had not seen the card after {_PATIENCE} s.") from None
+
     async with AsyncExitStack() as cleanup:
         admin = await cleanup.enter_async_context(AsyncClient(*login))
         for _ in range(_WATCHERS):
             client = await cleanup.enter_async_context(AsyncClient(*login))
             cleanup.callback(asyncio.create_task(watch(client)).cancel)
-            await arrivals.get()
+            await arrival()
         fleet = [
             Provider(provider.card() | {"name": f"fleet{n}"}, *login) for n in range(_PROVIDERS)
         ]
@@ -98,6 +106,6 @@ async def _watch_a_fleet(reach: Reach, provider: stock.Provider) -> list[float]:
         for number in range(_CHANGES):
             sent = time.perf_counter()
             await admin.apply([provider.card() | {"owner": f"team-{number}"}])
-            delays += [(await arrivals.get() - sent) * 1000 for _ in range(_WATCHERS)]
+            delays += [(await arrival() - sent) * 1000 for _ in range(_WATCHERS)]
             await asyncio.sleep(0.2)
         return delays
