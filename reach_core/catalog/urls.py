@@ -17,6 +17,7 @@ from reach_core.catalog.styles import in_path
 _VARIABLE = re.compile(r"\{([^{}]+)\}")
 _PARTS = re.compile(r"([^/?#]*//[^/?#]*)([^?#]*)(\?[^#]*)?", re.DOTALL)
 _STEP_ENDS = re.compile(r"[/\\;]")
+_SPELLED_DOT = re.compile(r"%2e(?![^{]*\})", re.IGNORECASE)  # but not in an argument's name
 _is_plain = re.compile(r"[A-Za-z0-9_-]+").fullmatch
 _MAX_ORIGINS = 64
 _RESERVED = "%/:?#[]@!$&'()*+,;="
@@ -58,7 +59,8 @@ class UrlTemplate:
         self.query_names = frozenset(
             name for name, _ in parse_qsl(query[1:], keep_blank_values=True)
         )
-        self._segments = [each for each in path.split("/") if _VARIABLE.search(each)]
+        steps = _SPELLED_DOT.sub(".", path).split("/")
+        self._segments = [each for each in steps if _VARIABLE.search(each)]
         # Then plain text can neither make a dot step nor pick a host.
         self._is_simple = not (
             self._styled or self._origin_variables or any(map(_STEP_ENDS.search, self._segments))

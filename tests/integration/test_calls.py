@@ -91,6 +91,8 @@ async def test_a_path_argument_stays_one_segment(admin, provider):
     for name in ["..", ".", "", "../admin", None, ["a"]]:
         refused = await admin.call("file", {"name": name})
         assert [each.path for each in refused.error.violations] == ["/name"]
+    await admin.apply([card("hidden", provider.url + "/files/%2E{name}")])
+    assert (await admin.call("hidden", {"name": "."})).error.reason == "INVALID_ARGUMENTS"
 
     segments = ["a%2Fb", "a%3Fx%3D1", "a%23f", "a%20b", "%252e%252e"]
     assert [each.target for each in provider.received] == [f"/files/{s}/meta?v=1" for s in segments]
