@@ -15,7 +15,7 @@ from benchmarks.reach import Reach, start_reach
 from benchmarks.report import Column, Report
 from benchmarks.rig import BenchmarkError, Rig, progress
 from benchmarks.rounds import Contender, compare
-from benchmarks.timing import REPEATS, milliseconds
+from benchmarks.timing import milliseconds
 from executor_svc.usage.rollup import DAY, HOUR
 from reach_core.latency import bucket_of
 
@@ -23,6 +23,7 @@ _CARDS, _PRINCIPALS = 10_000, 1000
 # The log takes about 0.6 GB of disk for each million rows.
 _ROWS = int(os.environ.get("REACH_BENCH_AUDIT_ROWS", 10_000_000))
 _DAYS = 29
+_REPEATS = 3
 _IDLE_SECONDS, _IDLE_SHARE, _PATIENCE = 10, 0.1, 600
 # Cubing makes a few capabilities busy and most quiet. Each has its own principal. One call in 101
 # fails, and one in 10 is made for one of 50,000 people.
@@ -51,20 +52,22 @@ _ROLL_UP = """
         outcome, reason, :bucket, count(*), sum(cost)
     FROM events WHERE principal LIKE 'p%' GROUP BY 2, capability, principal, outcome, reason
 """
-_QUERIES = [
-    "audit",
-    "audit --capability tool.n9999",
-    "audit --principal p999",
-    "audit --end-user user7",
-    "audit --capability tool.n999*",
-    "audit --outcome UNKNOWN",
-    "audit --failed --since 1d",
-    "audit --failed",
-    "audit --group --since 1d",
-    f"trace {7:024x}",
-    "report",
-    "report --since 28d",
-]
+# With a word that the answer must hold.
+_QUERIES = {
+    "audit": stock.WRITE_NAME,
+    "audit --capability tool.n9997": "tool.n9997",
+    "audit --principal p999": "p999",
+    "audit --end-user user7": "user7",
+    "audit --capability tool.n999*": "tool.n999",
+    "audit --outcome UNKNOWN": "No event matches",
+    "audit --failed --since 1d": "TIMEOUT",
+    "audit --failed": "TIMEOUT",
+    "audit --group --since 1d": "tool.n0",
+    "audit --group": "tool.n0",
+    f"trace {7:024x}": "tool.n",
+    "report": "tool.n",
+    "report --since 28d": "tool.n",
+}
 
 
 def run(rig: Rig) -> Report:
@@ -88,10 +91,13 @@ def run(rig: Rig) -> Report:
         for each in ("read", "write")
     )
     rows = [
-        {"name": f"`reach {query}`", "ms": milliseconds(partial(large.command, *query.split()))}
-        for query in _QUERIES
+        {
+            "name": f"`reach {query}`",
+            "ms": milliseconds(partial(_ask, large, query, expected), _REPEATS),
+        }
+        for query, expected in _QUERIES.items()
     ]
-    method = f"Commands on the large one, Python's start included. Medians of {REPEATS}."
+    method = f"Commands on the large one, Python's start included. Medians of {_REPEATS}."
     queries = Report(method, [Column("name", ""), Column("ms", "ms", "{:,.0f}")], rows, [])
     return replace(
         reads,
@@ -99,6 +105,11 @@ def run(rig: Rig) -> Report:
         warnings=reads.warnings + writes.warnings,
         appendix=queries,
     )
+
+
+def _ask(reach: Reach, query: str, expected: str) -> None:
+    if expected not in (printed := reach.command(*query.split())):
+        raise BenchmarkError(f"`reach {query}` did not print {expected!r}:\n{printed[:1000]}")
 
 
 def _populated(rig: Rig, provider: stock.Provider, size: str, cards: int, principals: int) -> Reach:
