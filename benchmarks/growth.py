@@ -1,6 +1,5 @@
 """Whether a call costs more in a large deployment than in a small one, and queries on its log."""
 
-import os
 import sqlite3
 import time
 from contextlib import closing
@@ -20,8 +19,7 @@ from executor_svc.usage.rollup import DAY, HOUR
 from reach_core.latency import bucket_of
 
 _CARDS, _PRINCIPALS = 10_000, 1000
-# The log takes about 0.6 GB of disk for each million rows.
-_ROWS = int(os.environ.get("REACH_BENCH_AUDIT_ROWS", 10_000_000))
+_ROWS = 10_000_000  # about 6 GB
 _DAYS = 29
 _REPEATS = 3
 _IDLE_SECONDS, _IDLE_SHARE, _PATIENCE = 10, 0.1, 600
