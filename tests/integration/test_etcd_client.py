@@ -31,6 +31,7 @@ from registry_svc.etcd import (
     connection,
     operations,
 )
+from tests.support.waiting import freeze
 
 pytest_plugins = ["tests.support.etcd"]
 
@@ -286,7 +287,7 @@ async def test_a_read_fails_over_from_a_dead_endpoint(two_servers):
 async def test_a_write_that_times_out_is_not_sent_to_another_endpoint(two_servers, monkeypatch):
     both, servers = two_servers
     in_use = (await both.get("who")).value
-    os.kill(servers[in_use].pid, signal.SIGSTOP)
+    await freeze(servers[in_use].pid)
     try:
         with monkeypatch.context() as patch:
             patch.setattr(connection, "CALL_TIMEOUT", 0.2)

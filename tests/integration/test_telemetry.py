@@ -30,7 +30,7 @@ from executor_svc.db.database import StoreUnavailable
 from tests.support.cards import card, principal
 from tests.support.provider import drop, reply
 from tests.support.stacks import free_port
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, freeze
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 PRIVATE = "private-words"
@@ -221,7 +221,7 @@ async def test_any_scrape_shows_every_worker_and_outlasts_a_stuck_or_dead_one(
     worker = int(Path(f"/proc/{parent}/task/{parent}/children").read_text())
     # A stopped process accepts nothing, so the other one is sure to be scraped.
     for stopped, answering in ((parent, {"1": 3}), (worker, {"0": 2})):
-        os.kill(stopped, signal.SIGSTOP)
+        await freeze(stopped)
         try:
             assert await by_worker(shared, "reach_calls_total") == answering
         finally:

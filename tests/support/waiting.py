@@ -1,6 +1,9 @@
 import asyncio
 import inspect
+import os
+import signal
 import time
+from pathlib import Path
 
 
 async def eventually(check, timeout=20):
@@ -13,3 +16,10 @@ async def eventually(check, timeout=20):
             return value
         assert time.monotonic() < give_up, f"still {value!r} after {timeout} s"
         await asyncio.sleep(0.02)
+
+
+async def freeze(pid):
+    """SIGSTOP reaches one thread first, and the others may serve a request meanwhile."""
+    os.kill(pid, signal.SIGSTOP)
+    threads = Path(f"/proc/{pid}/task")
+    await eventually(lambda: all(") T " in each.read_text() for each in threads.glob("*/stat")))
