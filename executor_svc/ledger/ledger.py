@@ -26,7 +26,7 @@ T = TypeVar("T")
 _BATCH = 256
 _MAX_QUEUED = 10_000
 _PATIENCE = 5.0
-# A transaction costs as much as some twenty of its steps. So once one had this many, the next
+# A transaction costs far more than one more step in it. So once one had a few steps, the next
 # waits for more for as long as they keep coming, within a bound. A lone write never waits.
 _BUSY_FROM, _WORTH_A_COMMIT = 3, 16
 # Longer than requests are held in a rush, or that would look like their end.
