@@ -102,8 +102,7 @@ def _wrapped(text: str, width: int) -> list[str]:
 def console() -> "Console":
     from rich.console import Console
 
-    width = None if sys.stdout.isatty() else 100_000
-    return Console(width=width, markup=False, emoji=False, highlight=False)
+    return Console(markup=False, emoji=False, highlight=False)
 
 
 def error_document(error: ReachError) -> dict[str, Any]:

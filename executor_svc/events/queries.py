@@ -8,6 +8,7 @@ from sqlalchemy import (
     ColumnElement,
     Connection,
     Text,
+    TextClause,
     and_,
     delete,
     false,
@@ -42,18 +43,9 @@ def conditions_of(caller: Caller, asked: EventFilter) -> list[ColumnElement[bool
     """What was asked, within what the caller may see. Raises `ReachError` for a bad filter."""
     kind = _one_of("A kind", asked.kind.lower(), KINDS)
     outcome = _one_of("An outcome", asked.outcome.upper(), tuple(Outcome))
-    rarities = [
-        condition
-        for condition, implied in (
-            (NOT_A_CALL, kind not in ("", "call")),
-            (FOR_A_PERSON, asked.end_user),
-            (NOT_OK, asked.failed or outcome not in ("", Outcome.OK)),
-            (HAS_A_REASON, asked.reason),
-        )
-        if implied
-    ]
+    rarity = _rarity(asked, kind, outcome)
     found = selected(
-        _WITHOUT_COMMON_INDEXES if rarities or asked.id else _COLUMNS,
+        _WITHOUT_COMMON_INDEXES if rarity is not None or asked.id else _COLUMNS,
         caller,
         asked.capability,
         env=asked.env,
@@ -63,7 +55,8 @@ def conditions_of(caller: Caller, asked: EventFilter) -> list[ColumnElement[bool
         principal=asked.principal,
         end_user=asked.end_user,
     )
-    found += [and_(true(), condition) for condition in rarities[:1]]
+    if rarity is not None:
+        found.append(and_(true(), rarity))
     if asked.failed:
         found.append(c.outcome.in_([Outcome.FAILED.value, Outcome.UNKNOWN.value]))
     if asked.HasField("since"):
@@ -78,6 +71,17 @@ def conditions_of(caller: Caller, asked: EventFilter) -> list[ColumnElement[bool
             )
         found.append((c.call_id if len(wanted) == 24 else c.trace_id) == wanted)
     return found
+
+
+def _rarity(asked: EventFilter, kind: str, outcome: str) -> TextClause | None:
+    """The condition of a partial index that holds all the rows asked for."""
+    if kind not in ("", "call"):
+        return NOT_A_CALL
+    if asked.end_user:
+        return FOR_A_PERSON
+    if asked.failed or outcome not in ("", Outcome.OK):
+        return NOT_OK
+    return HAS_A_REASON if asked.reason else None
 
 
 def selected(

@@ -39,10 +39,11 @@ class UrlTemplate:
             raise ValueError("`${VAR}` was not filled in; only `reach apply` does that")
         origin, path, query = parts.groups("")
         properties = (input_schema or {}).get("properties")
-        self.variables = frozenset(_VARIABLE.findall(url))
+        names = _VARIABLE.findall(url)
+        self.variables = frozenset(names)
         # The checks go part by part, and would not see a name that lies across two.
         whole = map(_VARIABLE.findall, (origin, *path.split("/"), query))
-        if torn := Counter(_VARIABLE.findall(url)) - Counter(itertools.chain(*whole)):
+        if torn := Counter(names) - Counter(itertools.chain(*whole)):
             raise ValueError(f"{{{min(torn)}}} holds a `/` or a `?`. Rename that argument")
         if properties and (unknown := sorted(self.variables - properties.keys())):
             hint = did_you_mean(unknown[0], properties)
