@@ -68,7 +68,11 @@ def _call(name: str | None, arguments: str, options: CallOptions) -> call_pb2.Ca
             Reason.INVALID_REQUEST,
             "No capability was named. If this is `find(...).match`, nothing matched.",
         )
-    call = call_pb2.Call(name=name, arguments=arguments, large_response=True)
+    return _with_options(call_pb2.Call(name=name, arguments=arguments), options)
+
+
+def _with_options(call: call_pb2.Call, options: CallOptions) -> call_pb2.Call:
+    call.large_response = True
     for option, value in options.items():
         if option not in CallOptions.__annotations__:
             hint = did_you_mean(option, CallOptions.__annotations__)
@@ -232,6 +236,24 @@ class AsyncClient(Management):
         )
         return response.results
 
+    async def run(
+        self, code: str, *, reads_only: bool = False, **options: Unpack[CallOptions]
+    ) -> Result:
+        """Run a program, in which `await call(name, arguments)` gives a call's data or raises.
+
+        Its last expression is the result's data. After `timeout` (by default 60 s) the result is
+        PENDING, and the program goes on.
+        """
+        request = executor_pb2.RunRequest(code=code, reads_only=reads_only)
+        request.options.CopyFrom(_with_options(call_pb2.Call(), options))
+        response = await self.connection.call(
+            request,
+            executor_pb2.RunResponse,
+            timeout=_rpc_timeout(request.options),
+            session=options.get("session", ""),
+        )
+        return Result.from_proto(response.result, self._decode)
+
     async def tools(
         self,
         intent: str = "",
@@ -384,7 +406,7 @@ class AsyncClient(Management):
         )
 
     async def deny(self, call_id: str, *, note: str = "") -> CallRecord:
-        """Deny a parked call, or cancel one's own."""
+        """Deny a parked call, cancel one's own, or call off a run as a whole."""
         request = executor_pb2.ApproveRequest(call_id=call_id, note=note)
         return CallRecord.from_proto(
             (await self.connection.call(request, executor_pb2.ApproveResponse)).call
@@ -471,6 +493,7 @@ class Client:
     find = _sync(AsyncClient.find)
     call = _sync(AsyncClient.call)
     batch = _sync(AsyncClient.batch)
+    run = _sync(AsyncClient.run)
     tools = _sync(AsyncClient.tools)
     run_tools = _sync(AsyncClient.run_tools)
     do = _sync(AsyncClient.do)

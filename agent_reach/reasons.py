@@ -73,6 +73,8 @@ MEANINGS: dict[str, ReasonMeaning] = {
     Reason.LOCKED: ReasonMeaning(409, Cause.CALLER),
     Reason.CANCELLED: ReasonMeaning(502, Cause.CALLER, Sign.NOTHING),
     Reason.NOT_APPLIED: ReasonMeaning(502, Cause.CALLER),
+    Reason.PROGRAM_ERROR: ReasonMeaning(422, Cause.CALLER),
+    Reason.PARTLY_APPLIED: ReasonMeaning(422, Cause.CALLER),
     Reason.LEASE_EXPIRED: ReasonMeaning(409, Cause.CALLER, rpc_status="ABORTED"),
     Reason.DELEGATION_REFUSED: ReasonMeaning(403, Cause.CALLER, Sign.NOTHING),
     # Not a refusal that ends the call: another agent may take the task.

@@ -15,7 +15,7 @@ from agent_reach.v1 import call_pb2, executor_pb2, health_pb2, router_pb2
 
 class Outcome(StrEnum):
     OK = "OK"
-    FAILED = "FAILED"  # for a write: surely not applied, unless the reason is PROVIDER_ERROR
+    FAILED = "FAILED"  # for a write: surely not applied, unless `may_stand` says otherwise
     UNKNOWN = "UNKNOWN"  # the write may have been applied
     PENDING = "PENDING"  # parked; follow it by its call id
 
@@ -26,6 +26,7 @@ class Delivery(StrEnum):
     MAYBE_SENT = "MAYBE_SENT"  # repeat only if idempotent
 
 
+_PARTLY_DONE = (Reason.PROVIDER_ERROR, Reason.PARTLY_APPLIED)
 _OUTCOMES = {each: call_pb2.Outcome.Value(f"OUTCOME_{each}") for each in Outcome}
 _DELIVERIES = {each: call_pb2.Delivery.Value(f"DELIVERY_{each}") for each in Delivery}
 _OUTCOME_OF = {number: each for each, number in _OUTCOMES.items()}
@@ -101,7 +102,7 @@ class Result(msgspec.Struct):
         """For a write that has ended: whether anything may have been applied."""
         if self.outcome is not Outcome.FAILED:
             return True
-        return self.error is not None and self.error.reason == Reason.PROVIDER_ERROR
+        return self.error is not None and self.error.reason in _PARTLY_DONE
 
     def body(self) -> bytes:
         """The answer as a file: its binary part, else its text, else its data as JSON.

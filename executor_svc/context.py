@@ -16,6 +16,7 @@ from executor_svc.meter import Meter
 from reach_core.catalog.caller import Caller
 from reach_core.catalog.card import Card
 from reach_core.catalog.model import Target
+from reach_core.catalog.programs import ProgramMode
 from reach_core.dialogue import Asked
 from reach_core.executor_api import Invocation
 from reach_core.providers.adapter import Answer
@@ -67,6 +68,7 @@ class Call:
         "large",
         "meter",
         "mode",
+        "of_program",
         "on_extend",
         "on_hang_up",
         "sensitive",
@@ -103,6 +105,8 @@ class Call:
         self.meter: Meter | None = None
         # How many calls this one is nested in, as a step or a prerequisite.
         self.depth = 0
+        # Set if a program makes it.
+        self.of_program: ProgramMode | None = None
         # Set if the caller streams.
         self.emit: Callable[[Any], Awaitable[None]] | None = None
         self.emitted = 0

@@ -22,6 +22,7 @@ from executor_svc.service import ExecutorService
 from reach_core.access.authenticator import Authenticator
 from reach_core.access.rpcs import require
 from reach_core.catalog.caller import Caller
+from reach_core.catalog.programs import CALLER_WAITS_FOR
 from reach_core.executor_api import Invocation
 from reach_core.serving.handlers import Context, metadata, streaming, unary
 from reach_core.serving.server import REQUEST_TIMEOUT
@@ -38,6 +39,7 @@ class ExecutorRpc(EventRpc):
 
     def end_streams(self) -> None:
         super().end_streams()
+        self._service.programs.is_stopping = True
         self._service.ledger_service.end_polls()
 
     @unary
@@ -101,6 +103,21 @@ class ExecutorRpc(EventRpc):
             async for response in responses:
                 fit_content(response, response.result, large=request.call.large_response)
                 yield response
+
+    @unary
+    async def Run(self, caller: Caller, request: pb.RunRequest, context: Context) -> pb.RunResponse:
+        require(caller, "Run")
+        options = request.options
+        call = _invocation(options, _time_left(context), metadata(context, "traceparent"))
+        if options.name or options.arguments:
+            raise ReachError(Reason.INVALID_REQUEST, "A program has no `name` or `arguments`.")
+        if not options.HasField("timeout") and call.timeout:
+            call.timeout = min(call.timeout, CALLER_WAITS_FOR)
+        call.make_program(request.code, reads_only=request.reads_only)
+        response = pb.RunResponse()
+        (await self._service.invoke(caller, call)).fill(response.result)
+        fit_content(response, response.result, large=options.large_response)
+        return response
 
     @unary
     async def Preflight(

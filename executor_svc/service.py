@@ -60,6 +60,8 @@ from executor_svc.notices.service import NoticeService
 from executor_svc.observer import Observer
 from executor_svc.obstacles import Obstacles
 from executor_svc.probes import Pinger, probe
+from executor_svc.runs.programs.calls import Services
+from executor_svc.runs.programs.driver import Programs
 from executor_svc.runs.runner import Runner
 from executor_svc.settings import ExecutorSettings
 from executor_svc.sources.service import SourceService
@@ -136,7 +138,17 @@ class ExecutorService:
         self._tasks = OwnedTasks()
         self._gate = Gate(mirror, lambda: self._ledger.backlog)
         self.meter = CallMeter(self._targets, self._ledger, self._log, self._gate)
-        self.pipeline = self._make_pipeline(Spans(tracer, self.meter) if tracer else self.meter)
+        for_programs = Services(
+            mirror,
+            self._ledger,
+            self._tasks,
+            lambda read: self._gate.run(read, self.pipeline.run),
+            lambda step, subject_token: self.pipeline.resume(step, subject_token),
+        )
+        self.programs = Programs(for_programs, self._owner)
+        self.pipeline: Pipeline = self._make_pipeline(
+            Spans(tracer, self.meter) if tracer else self.meter
+        )
         due, driving = DueCalls(mirror, self._ledger, self.pipeline), self.pipeline.runner.driving
         self._resumer = Resumer(self._ledger, self._owner, self._tasks, due.handle_due, driving)
         self.ledger_service = LedgerService(self._ledger, self._resumer, due.outdate_reads)
@@ -149,10 +161,8 @@ class ExecutorService:
 
     def _make_pipeline(self, observer: Observer) -> Pipeline:
         mirror, ledger, counters = self._mirror, self._ledger, self._counters
-        admission, cache = (
-            Admission(mirror, ledger.large_arguments, self.accounts),
-            ReadCache(counters),
-        )
+        check_room, cache = self.programs.workers.check_room, ReadCache(counters)
+        admission = Admission(mirror, ledger.large_arguments, self.accounts, check_room)
         claims = Claims(admission, ledger, self._owner, self._tasks)
         attempts = Attempts(self._sender, self._lag, lambda: counters.executors)
         return Pipeline(
@@ -161,7 +171,7 @@ class ExecutorService:
             cache,
             Quotas(mirror, counters),
             Failover(mirror, attempts, self._targets, observer),
-            Runner(ledger, self._tasks),
+            Runner(ledger, self._tasks, self.programs),
             Settlement(ledger, claims, self._log, observer),
             checks=[OutdateCachedReads(cache), VerifyDoubtfulWrite()],
             observer=observer,
@@ -195,11 +205,14 @@ class ExecutorService:
             while True:
                 await asyncio.sleep(_CLEANUP_INTERVAL)
                 self._targets.forget_idle(monotonic())
+                await self.programs.workers.stop_if_idle()
                 with suppress(StoreUnavailable):
                     await self._ledger.large_arguments.forget_ended()
 
     async def close(self) -> None:
+        self.programs.is_stopping = True
         await self._tasks.finish()
+        await self.programs.workers.stop_if_idle(0)
         await self.accounts.tokens.close()
         await self._ledger.flush_retries()
         await self._log.flush()

@@ -27,6 +27,7 @@ GROUPS = {
     "importing": ("import",),
     "scaffold": ("new", "schema"),
     "calls": ("find", "call"),
+    "programs": ("run",),
     "do": ("do",),
     "ledger": ("calls", "approve", "deny", "resolve"),
     "audit": ("audit", "trace"),

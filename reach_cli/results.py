@@ -123,10 +123,9 @@ def _next_steps(result: Result) -> list[Detail]:
         ]
     if result.outcome is not Outcome.PENDING:
         return []
-    parked = result.waiting_for in ("approval", "capacity")
     approving = f"reach approve {call_id}" if result.waiting_for == "approval" else ""
     return [
         ("an approver other than the caller runs", approving),
         ("to follow it", f"reach calls {call_id} --wait"),
-        ("to call it off", f"reach deny {call_id}" if parked else ""),
+        ("to call it off", f"reach deny {call_id}" if result.waiting_for != "answer" else ""),
     ]

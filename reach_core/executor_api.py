@@ -5,13 +5,15 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from agent_reach.errors import ReachError
+from agent_reach import jsontext
+from agent_reach.errors import ReachError, Reason
 from agent_reach.resources import Quota
 from agent_reach.resources.credential import Secret
 from agent_reach.results import Result
 from reach_core.access.connections import Connections
 from reach_core.access.grants import Grants
 from reach_core.catalog.caller import Caller
+from reach_core.catalog.programs import PROGRAM, ProgramMode
 from reach_core.dialogue import Dialogue, Json
 from reach_core.providers.listener import Listener
 from reach_core.web import Web
@@ -46,6 +48,17 @@ class Invocation:
     dialogue: Dialogue | None = None
     # Set by a call that subscribes to changes.
     listener: Listener | None = None
+    # Set if it runs a program, whose `code` is its one argument.
+    program: ProgramMode | None = None
+
+    def make_program(self, code: str, *, reads_only: bool) -> None:
+        if self.wait or self.defer or self.expected_version:
+            message = "A program takes no wait, defer or expected version."
+            raise ReachError(Reason.INVALID_REQUEST, message)
+        self.name, self.arguments = PROGRAM, jsontext.encode({"code": code})
+        self.program = ProgramMode.KEYED if self.idempotency_key else ProgramMode.KEYLESS
+        if reads_only:
+            self.program = ProgramMode.READS
 
 
 class Budget(NamedTuple):

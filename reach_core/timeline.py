@@ -12,7 +12,9 @@ from agent_reach.v1 import event_pb2
 Event = dict[str, Any]
 
 # Matches the intents that the executor gives to the calls that it makes itself.
-is_inner_call = re.compile(r"(step \S+ of|required by) \S+|verify that \S+ was applied").fullmatch
+is_inner_call = re.compile(
+    r"(step \S+ of|(required|read) by) \S+|verify that \S+ was applied"
+).fullmatch
 
 
 def plain_event(event: event_pb2.Event) -> Event:

@@ -30,7 +30,7 @@ class _OutcomeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Outcome.Value
     OUTCOME_UNSPECIFIED: _Outcome.ValueType  # 0
     OUTCOME_OK: _Outcome.ValueType  # 1
     OUTCOME_FAILED: _Outcome.ValueType  # 2
-    """For a write: surely not applied, unless the reason is PROVIDER_ERROR."""
+    """For a write: surely not applied, unless the reason is PROVIDER_ERROR or PARTLY_APPLIED."""
     OUTCOME_UNKNOWN: _Outcome.ValueType  # 3
     """The write may have been applied. Do not repeat it under a new key."""
     OUTCOME_PENDING: _Outcome.ValueType  # 4
@@ -42,7 +42,7 @@ class Outcome(_Outcome, metaclass=_OutcomeEnumTypeWrapper):
 OUTCOME_UNSPECIFIED: Outcome.ValueType  # 0
 OUTCOME_OK: Outcome.ValueType  # 1
 OUTCOME_FAILED: Outcome.ValueType  # 2
-"""For a write: surely not applied, unless the reason is PROVIDER_ERROR."""
+"""For a write: surely not applied, unless the reason is PROVIDER_ERROR or PARTLY_APPLIED."""
 OUTCOME_UNKNOWN: Outcome.ValueType  # 3
 """The write may have been applied. Do not repeat it under a new key."""
 OUTCOME_PENDING: Outcome.ValueType  # 4
@@ -210,7 +210,7 @@ class Result(_message.Message):
     """The provider's ETag, to pass as a later call's `expected_version`."""
     waiting_for: _builtins.str
     """For PENDING: approval, capacity, or answer while the call is under way. For a run of a
-    workflow also children, or operator when a person must resolve something.
+    workflow or a program also children, or operator when a person must resolve something.
     """
     @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
@@ -335,7 +335,9 @@ class CallRecord(_message.Message):
     decided_by: _builtins.str
     """Who approved, denied or resolved it."""
     parent: _builtins.str
-    """For a step of a workflow: its run, and its id, followed by `:undo` for a compensation."""
+    """For a step: its run, and its id, followed by `:undo` for a compensation. A program's steps are
+    numbered from 1.
+    """
     step: _builtins.str
     @_builtins.property
     def created_at(self) -> _timestamp_pb2.Timestamp: ...

@@ -234,6 +234,65 @@ class InvokeStreamResponse(_message.Message):
 Global___InvokeStreamResponse: _TypeAlias = InvokeStreamResponse  # noqa: Y015
 
 @_typing.final
+class RunRequest(_message.Message):
+    """A program."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CODE_FIELD_NUMBER: _builtins.int
+    READS_ONLY_FIELD_NUMBER: _builtins.int
+    OPTIONS_FIELD_NUMBER: _builtins.int
+    code: _builtins.str
+    """A subset of Python, of at most 100,000 characters. `await call(name, arguments)` gives a call's
+    data or raises, and the last expression is the run's data.
+    """
+    reads_only: _builtins.bool
+    """Refuse each of its calls that is not a read."""
+    @_builtins.property
+    def options(self) -> _call_pb2.Call:
+        """Its `env`, `idempotency_key`, `intent`, `select` and `large_response` are the run's. Its
+        `timeout` is how long to wait before the result is PENDING: by default 60 s, at most 10 minutes.
+        The other fields must be empty.
+        """
+
+    def __init__(
+        self,
+        *,
+        code: _builtins.str = ...,
+        reads_only: _builtins.bool = ...,
+        options: _call_pb2.Call | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "options", b"options", "reads_only", b"reads_only"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RunRequest: _TypeAlias = RunRequest  # noqa: Y015
+
+@_typing.final
+class RunResponse(_message.Message):
+    """Its result."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RESULT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def result(self) -> _call_pb2.Result: ...
+    def __init__(
+        self,
+        *,
+        result: _call_pb2.Result | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RunResponse: _TypeAlias = RunResponse  # noqa: Y015
+
+@_typing.final
 class PreflightRequest(_message.Message):
     """A call to try dry."""
 

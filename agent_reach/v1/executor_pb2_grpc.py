@@ -65,6 +65,11 @@ class ExecutorServiceStub(object):
                 request_serializer=agent__reach_dot_v1_dot_executor__pb2.InvokeStreamRequest.SerializeToString,
                 response_deserializer=agent__reach_dot_v1_dot_executor__pb2.InvokeStreamResponse.FromString,
                 _registered_method=True)
+        self.Run = channel.unary_unary(
+                '/agent_reach.v1.ExecutorService/Run',
+                request_serializer=agent__reach_dot_v1_dot_executor__pb2.RunRequest.SerializeToString,
+                response_deserializer=agent__reach_dot_v1_dot_executor__pb2.RunResponse.FromString,
+                _registered_method=True)
         self.Preflight = channel.unary_unary(
                 '/agent_reach.v1.ExecutorService/Preflight',
                 request_serializer=agent__reach_dot_v1_dot_executor__pb2.PreflightRequest.SerializeToString,
@@ -232,6 +237,14 @@ class ExecutorServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Run(self, request, context):
+        """Runs a program, which makes calls with its caller's rights. If the RPC itself fails, the program
+        may go on: repeat it with the same idempotency key.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Preflight(self, request, context):
         """Says what would stop a call now. Nothing is sent, claimed or charged.
         """
@@ -254,7 +267,8 @@ class ExecutorServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Approve(self, request, context):
-        """Approves or denies a parked call. Its own caller cannot approve it.
+        """Approves or denies a parked call. Its own caller cannot approve it. Denying a run calls it off:
+        a program stops, and a workflow is compensated.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -437,6 +451,11 @@ def add_ExecutorServiceServicer_to_server(servicer, server):
                     servicer.InvokeStream,
                     request_deserializer=agent__reach_dot_v1_dot_executor__pb2.InvokeStreamRequest.FromString,
                     response_serializer=agent__reach_dot_v1_dot_executor__pb2.InvokeStreamResponse.SerializeToString,
+            ),
+            'Run': grpc.unary_unary_rpc_method_handler(
+                    servicer.Run,
+                    request_deserializer=agent__reach_dot_v1_dot_executor__pb2.RunRequest.FromString,
+                    response_serializer=agent__reach_dot_v1_dot_executor__pb2.RunResponse.SerializeToString,
             ),
             'Preflight': grpc.unary_unary_rpc_method_handler(
                     servicer.Preflight,
@@ -678,6 +697,33 @@ class ExecutorService(object):
             '/agent_reach.v1.ExecutorService/InvokeStream',
             agent__reach_dot_v1_dot_executor__pb2.InvokeStreamRequest.SerializeToString,
             agent__reach_dot_v1_dot_executor__pb2.InvokeStreamResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Run(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/agent_reach.v1.ExecutorService/Run',
+            agent__reach_dot_v1_dot_executor__pb2.RunRequest.SerializeToString,
+            agent__reach_dot_v1_dot_executor__pb2.RunResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -52,6 +52,10 @@ class ExecutorServiceStub:
     """Calls a capability whose provider streams. Items arrive in batches, then the result. Once an
     item has been sent, the call is neither retried nor moved to a fallback.
     """
+    Run: _grpc.UnaryUnaryMultiCallable[_executor_pb2.RunRequest, _executor_pb2.RunResponse]
+    """Runs a program, which makes calls with its caller's rights. If the RPC itself fails, the program
+    may go on: repeat it with the same idempotency key.
+    """
     Preflight: _grpc.UnaryUnaryMultiCallable[_executor_pb2.PreflightRequest, _executor_pb2.PreflightResponse]
     """Says what would stop a call now. Nothing is sent, claimed or charged."""
     GetCall: _grpc.UnaryUnaryMultiCallable[_executor_pb2.GetCallRequest, _executor_pb2.GetCallResponse]
@@ -59,7 +63,9 @@ class ExecutorServiceStub:
     ListCalls: _grpc.UnaryUnaryMultiCallable[_executor_pb2.ListCallsRequest, _executor_pb2.ListCallsResponse]
     """Returns writes and parked calls, newest first: an agent's own, or all to an overseer."""
     Approve: _grpc.UnaryUnaryMultiCallable[_executor_pb2.ApproveRequest, _executor_pb2.ApproveResponse]
-    """Approves or denies a parked call. Its own caller cannot approve it."""
+    """Approves or denies a parked call. Its own caller cannot approve it. Denying a run calls it off:
+    a program stops, and a workflow is compensated.
+    """
     Resolve: _grpc.UnaryUnaryMultiCallable[_executor_pb2.ResolveRequest, _executor_pb2.ResolveResponse]
     """Records what a person found out about an UNKNOWN write."""
     ListEvents: _grpc.UnaryUnaryMultiCallable[_executor_pb2.ListEventsRequest, _executor_pb2.ListEventsResponse]
@@ -126,6 +132,10 @@ class ExecutorServiceAsyncStub(ExecutorServiceStub):
     """Calls a capability whose provider streams. Items arrive in batches, then the result. Once an
     item has been sent, the call is neither retried nor moved to a fallback.
     """
+    Run: _aio.UnaryUnaryMultiCallable[_executor_pb2.RunRequest, _executor_pb2.RunResponse]  # type: ignore[assignment]
+    """Runs a program, which makes calls with its caller's rights. If the RPC itself fails, the program
+    may go on: repeat it with the same idempotency key.
+    """
     Preflight: _aio.UnaryUnaryMultiCallable[_executor_pb2.PreflightRequest, _executor_pb2.PreflightResponse]  # type: ignore[assignment]
     """Says what would stop a call now. Nothing is sent, claimed or charged."""
     GetCall: _aio.UnaryUnaryMultiCallable[_executor_pb2.GetCallRequest, _executor_pb2.GetCallResponse]  # type: ignore[assignment]
@@ -133,7 +143,9 @@ class ExecutorServiceAsyncStub(ExecutorServiceStub):
     ListCalls: _aio.UnaryUnaryMultiCallable[_executor_pb2.ListCallsRequest, _executor_pb2.ListCallsResponse]  # type: ignore[assignment]
     """Returns writes and parked calls, newest first: an agent's own, or all to an overseer."""
     Approve: _aio.UnaryUnaryMultiCallable[_executor_pb2.ApproveRequest, _executor_pb2.ApproveResponse]  # type: ignore[assignment]
-    """Approves or denies a parked call. Its own caller cannot approve it."""
+    """Approves or denies a parked call. Its own caller cannot approve it. Denying a run calls it off:
+    a program stops, and a workflow is compensated.
+    """
     Resolve: _aio.UnaryUnaryMultiCallable[_executor_pb2.ResolveRequest, _executor_pb2.ResolveResponse]  # type: ignore[assignment]
     """Records what a person found out about an UNKNOWN write."""
     ListEvents: _aio.UnaryUnaryMultiCallable[_executor_pb2.ListEventsRequest, _executor_pb2.ListEventsResponse]  # type: ignore[assignment]
@@ -223,6 +235,16 @@ class ExecutorServiceServicer(metaclass=_abc_1.ABCMeta):
         """
 
     @_abc_1.abstractmethod
+    def Run(
+        self,
+        request: _executor_pb2.RunRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_executor_pb2.RunResponse, _abc.Awaitable[_executor_pb2.RunResponse]]:
+        """Runs a program, which makes calls with its caller's rights. If the RPC itself fails, the program
+        may go on: repeat it with the same idempotency key.
+        """
+
+    @_abc_1.abstractmethod
     def Preflight(
         self,
         request: _executor_pb2.PreflightRequest,
@@ -252,7 +274,9 @@ class ExecutorServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _executor_pb2.ApproveRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_executor_pb2.ApproveResponse, _abc.Awaitable[_executor_pb2.ApproveResponse]]:
-        """Approves or denies a parked call. Its own caller cannot approve it."""
+        """Approves or denies a parked call. Its own caller cannot approve it. Denying a run calls it off:
+        a program stops, and a workflow is compensated.
+        """
 
     @_abc_1.abstractmethod
     def Resolve(

@@ -1,7 +1,9 @@
 """The first stage: whether a call may be made, and where it can go."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from time import monotonic, time
+from typing import Any
 
 from agent_reach.errors import ReachError, Reason
 from agent_reach.reasons import meaning_of
@@ -16,14 +18,27 @@ from reach_core.access.decision import Decision, Facts, Request, decide, usable_
 from reach_core.access.identity import caller_of
 from reach_core.access.rpcs import require
 from reach_core.access.scopes import choose_scope
+from reach_core.catalog.caller import Caller
+from reach_core.catalog.card import LONGEST_DEADLINE
 from reach_core.catalog.mirror import Mirror
+from reach_core.catalog.model import Entry, Scope
+from reach_core.catalog.programs import READING_CARD, WRITING_CARD, ProgramMode, read_code
 from reach_core.dialogue import Round
 from reach_core.masking.sensitive import inherited_by
 from reach_core.serving.handlers import public_error
 
 
 class Admission:
-    def __init__(self, mirror: Mirror, kept: LargeArguments, accounts: Accounts) -> None:
+    """`check_room` refuses a principal of a workspace that has too many programs waiting."""
+
+    def __init__(
+        self,
+        mirror: Mirror,
+        kept: LargeArguments,
+        accounts: Accounts,
+        check_room: Callable[[str, str], None],
+    ) -> None:
+        self._check_room = check_room
         self._accounts = accounts
         self._mirror = mirror
         self._kept = kept
@@ -82,12 +97,16 @@ class Admission:
     def _decide(self, call: Call) -> Decision:
         invocation, catalog = call.invocation, self._mirror.catalog
         if call.mode is Mode.RESUMED:  # with the rights that its caller has by now
+            token = call.caller.subject_token  # of a program's caller, who is still there
             call.caller = caller_of(catalog, call.caller.origin, time(), parked=True)
+            call.caller = replace(call.caller, subject_token=token) if token else call.caller
             require(call.caller, "Invoke")
         caller = call.caller
         if (given := call.given) is None:
             given = call.given = read_request(invocation)
         scope = choose_scope(catalog, caller, invocation.env)
+        if invocation.program:
+            return self._decide_program(call, scope, given)
         entry = scope.find(invocation.name, caller)
         call.env, call.card, call.arguments = scope.env, entry.card if entry else None, given
         if call.card and (call.card.flow or call.card.requires):
@@ -96,6 +115,8 @@ class Admission:
             call.key = call.scoped("key", invocation.idempotency_key)
         request = Request(invocation.name, scope.env, given, call.depth)
         decision = decide(catalog, caller, request, Facts(self._mirror.silence(), time()))
+        if call.of_program is ProgramMode.READS:
+            _require_read(decision, caller)
         card = call.card = decision.card
         call.version, call.arguments = card.spec.version, decision.arguments
         call.warnings = list(decision.notes)
@@ -110,6 +131,28 @@ class Admission:
             call.deadline = call.started + allowed  # the write's claim sets the time, not this card
             _narrow_to_verify(decision)
         return decision
+
+    def _decide_program(self, call: Call, scope: Scope, given: dict[str, Any]) -> Decision:
+        """Anyone who may call may run one. Each of its calls is admitted by itself."""
+        invocation, caller = call.invocation, call.caller
+        card = READING_CARD if invocation.program is ProgramMode.READS else WRITING_CARD
+        call.env, call.card, call.arguments = scope.env, card, given
+        if invocation.idempotency_key:
+            call.key = call.scoped("key", invocation.idempotency_key)
+        call.arguments = {"code": read_code(given["code"])}
+        self._check_room(caller.workspace, caller.principal)
+        allowed = card.deadline if invocation.timeout is None else invocation.timeout
+        call.deadline = call.started + min(LONGEST_DEADLINE, allowed)
+        return Decision(scope, Entry(card.name, 1, card), card, call.arguments, [], [], None, None)
+
+
+def _require_read(decision: Decision, caller: Caller) -> None:
+    """During a rollout any version may take the call, so each must be a read."""
+    if not all(each.is_read for each in decision.entry.cards if caller.may_call(each)):
+        raise ReachError(
+            Reason.PERMISSION_DENIED,
+            f"{decision.card.name} changes data, and this program may only read. Nothing was sent.",
+        )
 
 
 def _continue_round(decision: Decision, earlier: Round) -> None:

@@ -52,6 +52,8 @@ def needs_ledger(call: Call, decision: Decision) -> bool:
     card = decision.card
     if not card.is_read or call.invocation.defer or card.flow or call.mode is Mode.RESUMED:
         return True
+    if call.invocation.program:
+        return True
     return decision.judgement is not None and not decision.judgement.is_plain
 
 
@@ -142,6 +144,7 @@ class Claims:
         """Returns the row that it waited for last. Raises what ends the call, if it cannot wait."""
         is_under_way = row.state == CallState.CLAIMED and ruling is not ClaimRuling.DUPLICATE
         is_under_way |= wanted.is_collected and row.waiting_for == CAPACITY  # it was approved
+        is_under_way |= row.is_running_program and ruling is not ClaimRuling.DUPLICATE
         if is_under_way and row.id in self.unrecorded:
             raise EndsHere(replace(self.unrecorded[row.id], replayed=True))
         if not (is_under_way and call.deadline > monotonic() and call.mode is Mode.DIRECT):

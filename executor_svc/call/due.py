@@ -24,7 +24,9 @@ class DueCalls:
 
     async def handle_due(self, row: Row) -> bool | None:
         """Whether a waiting call got through. None if that says nothing about others like it."""
-        if row.waiting_for in OF_A_RUN:
+        if row.is_program:
+            await self._pipeline.runner.drive_program(row.id, row.workspace, row.principal)
+        elif row.waiting_for in OF_A_RUN:
             with suppress(ReachError):  # there is no room for its arguments, and it is still due
                 large = await self._large_arguments(row)
                 await self._pipeline.runner.drive(row.id, self._pipeline.resume, large)

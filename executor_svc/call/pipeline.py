@@ -1,7 +1,7 @@
 """One call, in order. Only this module knows the order; each stage is a module of its own.
 
 Every call takes this path: one from a caller, a parked one that is resumed, a preflight, a step of
-a workflow, a prerequisite, and the read that verifies a write. `Call.mode` tells the stages which.
+a run, a prerequisite, and the read that verifies a write. `Call.mode` tells the stages which.
 """
 
 import asyncio
@@ -52,14 +52,16 @@ class Pipeline:
         if isinstance(admitted, Decision) and admitted.scope.personal:
             admitted = await self.admission.with_accounts(call, admitted)
         must_claim = isinstance(admitted, Decision) and needs_ledger(call, admitted)
+        if must_claim and call.of_program and call.mode is Mode.DIRECT:
+            return call.result(Outcome.PENDING)  # its program makes it again, as a step
         stages = self._stages(call, admitted, must_claim)
         if must_claim:
             stages = self.claims.outlasting_caller(call, stages)
         return await self.observer.call(call, stages)
 
-    async def resume(self, row: Row) -> None:
+    async def resume(self, row: Row, subject_token: str = "") -> None:
         """Take a waiting call through every stage again."""
-        await self.run(resumed_call(row))
+        await self.run(resumed_call(row, subject_token))
 
     async def _stages(
         self, call: Call, admitted: Decision | ReachError, must_claim: bool
@@ -82,6 +84,8 @@ class Pipeline:
             async def send() -> Result:
                 if decision.blocked:
                     return self.admission.advised(call, decision, call.refused(decision.blocked))
+                if call.invocation.program:  # its calls are charged and delivered, each by itself
+                    return call.result(Outcome.PENDING)
                 # 4. Quota.
                 try:
                     if card.invalidates and not is_dry:

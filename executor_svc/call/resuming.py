@@ -9,7 +9,7 @@ from reach_core.catalog.caller import Caller
 from reach_core.executor_api import Invocation
 
 
-def resumed_call(row: Row) -> Call:
+def resumed_call(row: Row, subject_token: str = "") -> Call:
     """Its caller has a name and no rights, until admission looks up those that it has now."""
     stored = row.read_request()
     invocation = Invocation(
@@ -26,8 +26,13 @@ def resumed_call(row: Row) -> Call:
     assert stored.origin is not None
     nobody = Caller.of(row.workspace, Principal(name="nobody"))
     named = replace(nobody, principal=row.principal, end_user=row.end_user, origin=stored.origin)
-    call = Call(named, invocation, Mode.RESUMED)
+    call = Call(
+        replace(named, subject_token=subject_token) if subject_token else named,
+        invocation,
+        Mode.RESUMED,
+    )
     call.id, call.key, call.env = row.id, row.key or "", row.env
     call.depth, call.sensitive = stored.depth, stored.sensitive
+    call.of_program = stored.of_program
     call.large = stored.size or call.large
     return call

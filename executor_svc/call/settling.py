@@ -20,7 +20,7 @@ _NOT_THE_CALLS_FAULT = (Reason.CONFLICT, Reason.CANCELLED, Reason.INTERNAL)
 
 
 def starts_run(result: Result) -> bool:
-    """A workflow that has passed every stage. A parked call says what it is waiting for."""
+    """A run that has passed every stage. A parked call says what it is waiting for."""
     return result.outcome is Outcome.PENDING and not result.waiting_for
 
 

@@ -21,8 +21,8 @@ the database's, on a clock that never goes back (`db/database.py`).
 A call that must wait, for an approver or for capacity, is a WAITING row with a time to look again.
 `resumer.py` in any executor hands such rows back to the pipeline, where they are admitted and
 claimed anew, at the pace that `pacing.py` gives their queue. Calls that wait for a lock are served
-in order (`lock_queues.py`), and no waiter polls by itself (`watching.py`). A workflow's run is a
-row too, with its steps as child rows; see `runs/`.
+in order (`lock_queues.py`), and no waiter polls by itself (`watching.py`). A workflow's or a
+program's run is a row too, with its steps as child rows; see `runs/`.
 
 If the database is down, nothing is claimed and so nothing is sent. A settlement that fails is kept
 in memory and tried again. If that is lost too, the claim expires as UNKNOWN, which is still true.

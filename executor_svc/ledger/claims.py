@@ -1,6 +1,6 @@
 """A call as the ledger is asked to claim it. Free of I/O."""
 
-from time import monotonic
+from time import monotonic, time
 
 from agent_reach import jsontext
 from agent_reach.errors import ReachError, Reason, Violation, pointer
@@ -65,8 +65,12 @@ def claim_for(call: Call, decision: Decision, owner: str) -> Claim:
         request.timeout, request.depth = invocation.timeout, call.depth
     if card.flow:
         request.workflow = card.text.decode()
+    request.program, request.of_program = invocation.program, call.of_program
+    if invocation.program:
+        request.began = time()
     if (
         call.depth
+        or invocation.program
         or card.flow
         or invocation.defer
         or card.verify
@@ -75,7 +79,7 @@ def claim_for(call: Call, decision: Decision, owner: str) -> Claim:
         if call.large:
             request.size, request.arguments = call.large, abridged(decision.arguments)
         else:
-            request.given = jsontext.encode(call.given).decode()
+            request.given = "" if invocation.program else jsontext.encode(call.given).decode()
             request.arguments = decision.arguments
         request.sensitive = call.sensitive
         request.origin, request.traceparent = call.caller.origin, invocation.traceparent[:55]
@@ -91,7 +95,7 @@ def claim_for(call: Call, decision: Decision, owner: str) -> Claim:
     seconds = call.deadline - monotonic() + CLAIM_MARGIN
     wanted = Claim(draft, owner, seconds, judgement, card.allows_repeats, invocation.defer)
     wanted.repeated = repeated_call(invocation.idempotency_key)
-    wanted.continues = request.continues
+    wanted.continues, wanted.of_program = request.continues, call.of_program
     if dialogue and not (card.is_tool or invocation.listener or request.continues):
         wanted.is_collected = True
     wanted.hung_up = lambda: call.hung_up

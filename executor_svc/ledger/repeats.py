@@ -8,7 +8,7 @@ who has had it is asking again: the card's `repeats` says whether that is sent o
 from collections.abc import Iterable
 from enum import Enum, auto
 
-from agent_reach.errors import Reason
+from agent_reach.errors import ReachError, Reason
 from agent_reach.repeat_keys import repeat_key
 from agent_reach.results import Delivery, Failure, Result
 from executor_svc.ledger.row import CallState, Row, stopped_to_ask
@@ -72,6 +72,33 @@ def with_new_key(alike: Iterable[Row], checked: list[Row], *, allowed: bool) -> 
     return None
 
 
+def check_step(
+    step: Row, alike: Iterable[Row], now: float, *, has_key: bool, allowed: bool
+) -> None:
+    """Refuses a program's write that would be refused, or not sent, as a call of its own.
+
+    So a program that is mended and run again does not make its first writes twice. Identical writes
+    within one run are meant.
+    """
+    others = [each for each in _newest_first(alike) if each.parent != step.parent]
+    if allowed:
+        others = [e for e in others if e.state == CallState.UNKNOWN and not _was_repeated(e)]
+    for earlier in others:
+        is_recent = earlier.state == CallState.OK and (earlier.settled or 0) >= now - REPEAT_WINDOW
+        if has_key and (allowed or not with_new_key([earlier], [], allowed=False)):
+            continue
+        if is_recent or earlier.settled is None:
+            what = "was applied in the last 10 minutes" if is_recent else "is still pending"
+            if earlier.state == CallState.UNKNOWN:
+                what = "may have been applied, and awaits `reach resolve`"
+            again = " A program that is run with an idempotency key makes it once more."
+            raise ReachError(
+                Reason.POSSIBLE_DUPLICATE,
+                f"The identical call {earlier.id} {what}, so this one was not sent."
+                + (again if is_recent or allowed else ""),
+            )
+
+
 def checked_by(alike: Iterable[Row], repeated: str) -> list[Row]:
     """The UNKNOWN writes that a repeat key covers: the one that it names, and older ones."""
     doubtful = [each for each in _newest_first(alike) if each.state == CallState.UNKNOWN]
@@ -124,6 +151,8 @@ def _reached_provider(row: Row) -> bool:
     """A call that failed unsent, say for too short a deadline, must not fail its repeat too."""
     if stopped_to_ask(result := row.read_result()):  # its repeat needs a question of its own
         return False
-    return row.state == CallState.OK or any(
-        each.delivery is not Delivery.NOT_SENT for each in result.attempts
+    return (
+        row.is_program
+        or row.state == CallState.OK
+        or any(each.delivery is not Delivery.NOT_SENT for each in result.attempts)
     )

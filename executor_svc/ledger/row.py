@@ -5,14 +5,16 @@
 
 Only CLAIMED sends. A write goes back to WAITING only if it surely was not applied, and UNKNOWN
 becomes FAILED only when a person says so. FAILED frees the idempotency key; nothing else does.
-The exception is PROVIDER_ERROR, a failure whose write may stand, and which therefore keeps its key.
-So does INPUT_REQUIRED, until the next round of the same call takes the key over. That round keeps
-it however it fails, since the rounds before it may have done part of the work.
+The exceptions are PROVIDER_ERROR and a program's PARTLY_APPLIED, whose writes may stand, and which
+keep their key. So does INPUT_REQUIRED, until the next round of the same call takes the key over.
+That round keeps it however it fails, since the rounds before it may have done part of the work.
 
-A run of a workflow goes from CLAIMED to WAITING(children | operator), and from there to OK or
-FAILED. A failed compensation can still be resolved, since its run waits for that.
+A run, of a workflow or a program, goes from CLAIMED to WAITING(children | operator), and from there
+to OK or FAILED. While a program waits, `owner` and `deadline` are its lease. A failed compensation
+can still be resolved, since its run waits for that.
 """
 
+import math
 from enum import StrEnum
 from typing import Any, NamedTuple, cast
 
@@ -22,9 +24,10 @@ from agent_reach import jsontext
 from agent_reach.errors import Reason
 from agent_reach.results import Outcome, Result
 from reach_core.catalog.caller import CallerIdentity
+from reach_core.catalog.programs import PROGRAM, ProgramMode
 
 APPROVAL, CAPACITY, ANSWER = "approval", "capacity", "answer"
-# Only a run of a workflow waits for these two.
+# Only a run waits for these two.
 CHILDREN, OPERATOR = "children", "operator"
 UNDO = ":undo"
 OF_A_RUN = (CHILDREN, OPERATOR)
@@ -78,6 +81,15 @@ class StoredCall(msgspec.Struct, omit_defaults=True):
     arguments: dict[str, Any] | None = None  # as they would be sent
     # If set, those two are in `large_arguments`, and `arguments` is abridged.
     size: int = 0
+    # Of a program's run, whose code is in `arguments`; and of one of its steps.
+    program: ProgramMode | None = None
+    of_program: ProgramMode | None = None
+    began: float = 0.0  # the time on a program's clock
+    called_off: str = ""  # who called a run off, and why
+
+    @property
+    def is_run(self) -> bool:
+        return bool(self.workflow or self.program)
 
 
 class LockWaiter(NamedTuple):
@@ -131,6 +143,15 @@ class Row(msgspec.Struct, gc=False):
     def is_unseen(self) -> bool:
         """No caller has its result, so an identical call is a retry."""
         return bool(self.unanswered) and not self.replays
+
+    @property
+    def is_program(self) -> bool:
+        return self.capability == PROGRAM
+
+    @property
+    def is_running_program(self) -> bool:
+        """One that waits for a step or a person has no time to be looked at again."""
+        return self.is_program and self.waiting_for == CHILDREN and self.wake_at != math.inf
 
     @property
     def is_failed_compensation(self) -> bool:

@@ -24,6 +24,7 @@ from executor_svc.ledger.row import (
     Row,
 )
 from reach_core.catalog.policies import Approval, Judgement, Rule
+from reach_core.catalog.programs import ProgramMode
 
 MAX_WAITING = 10_000
 DOUBTFUL_LOCK = 300.0
@@ -108,6 +109,8 @@ class Claim:
     continues: str = ""
     # A read whose caller cannot follow a call by its id, and so repeats it to get the result.
     is_collected: bool = False
+    # Set if it is a program's step, whose write is checked against earlier identical ones.
+    of_program: ProgramMode | None = None
 
 
 def claim(wanted: Claim, transaction: Transaction) -> ClaimOutcome:
@@ -117,6 +120,8 @@ def claim(wanted: Claim, transaction: Transaction) -> ClaimOutcome:
         waiting = transaction.get(draft.id)
         if waiting is None or expire(transaction, waiting).waiting_for != CAPACITY:
             raise ReachError(Reason.CONFLICT, "The call is no longer waiting to be sent.")
+        if wanted.of_program and draft.is_write and not waiting.fingerprint:  # its first claim
+            _refuse_repeated_step(wanted, waiting, transaction)
         row = replace(waiting, request=draft.request, lock=draft.lock, is_write=draft.is_write)
         row.fingerprint = row.fingerprint or draft.fingerprint
     elif earlier := _by_others_key(wanted, transaction) or _by_content(wanted, transaction):
@@ -165,10 +170,16 @@ def claim(wanted: Claim, transaction: Transaction) -> ClaimOutcome:
         _take_over_key(draft.key, wanted.continues, transaction)
     transaction.put(row)
     if wanted.is_confirmed and row.decided_by and not wanted.continues:
-        transaction.log([_event(row, "approval", transaction, **confirmation(row.principal, True))])
+        transaction.log([event(row, "approval", transaction, **confirmation(row.principal, True))])
     if wanted.repeated:
         _note_repeat(wanted, transaction)
     return ClaimRuling.GRANTED if row.state == CallState.CLAIMED else ClaimRuling.PARKED, row
+
+
+def _refuse_repeated_step(wanted: Claim, step: Row, transaction: Transaction) -> None:
+    alike = [expire(transaction, each) for each in transaction.alike(wanted.draft.fingerprint)]
+    has_key = wanted.of_program is ProgramMode.KEYED
+    repeats.check_step(step, alike, transaction.now, has_key=has_key, allowed=wanted.allows_repeats)
 
 
 def _by_others_key(wanted: Claim, transaction: Transaction) -> ClaimOutcome | None:
@@ -341,6 +352,10 @@ def wake(call_id: str, transaction: Transaction) -> Row | None:
     row, now = transaction.get(call_id), transaction.now
     if row is None or expire(transaction, row).wake_at is None or (row.wake_at or 0) > now:
         return None
+    if row.is_program and row.deadline > now:  # an executor has its lease
+        row.wake_at = row.deadline
+        transaction.put(row)
+        return None
     if row.waiting_for in OF_A_RUN:
         return row  # advancing it sets its next time
     if row.state == CallState.WAITING:
@@ -368,16 +383,16 @@ def abandon(call_id: str, owner: str, transaction: Transaction) -> None:
 def decide_approval(
     call_id: str, by: str, approve: bool, note: str, transaction: Transaction
 ) -> Row:
-    row, now = _found(transaction, call_id), transaction.now
+    row, now = found(transaction, call_id), transaction.now
     if row.waiting_for in OF_A_RUN:
         raise ReachError(
             Reason.CONFLICT,
-            f"Call {call_id} is a run; decide on its step instead. {row.read_result().note}",
+            f"Call {call_id} is a run; approve its step instead. {row.read_result().note}",
         )
     # A call that waits for capacity can still be denied.
     if row.state != CallState.WAITING or (approve and row.waiting_for != APPROVAL):
         raise ReachError(
-            Reason.CONFLICT, f"Call {call_id} is not waiting for approval: {_state_in_words(row)}"
+            Reason.CONFLICT, f"Call {call_id} is not waiting for approval: {state_in_words(row)}"
         )
     row.decided_by = by
     if approve:
@@ -387,7 +402,7 @@ def decide_approval(
     else:
         failure = Failure(Reason.APPROVAL_DENIED, f"{by} denied this call. {note}".strip())
         _end(transaction, row, row.new_result(Outcome.FAILED, error=failure))
-    transaction.log([_event(row, "approval", transaction, by=by, note=note, approved=approve)])
+    transaction.log([event(row, "approval", transaction, by=by, note=note, approved=approve)])
     return row
 
 
@@ -395,15 +410,15 @@ def resolve(
     call_id: str, by: str, applied: bool, note: str, data: str, transaction: Transaction
 ) -> Row:
     """`data` is the answer that was lost, as JSON text, or empty."""
-    row, now = _found(transaction, call_id), transaction.now - transaction.ahead
+    row, now = found(transaction, call_id), transaction.now - transaction.ahead
     if data and row.lost_its_answer:
         row.result = jsontext.encode(_with_answer(row.read_result(), data, by, now)).decode()
         transaction.put(row)
-        transaction.log([_event(row, "resolution", transaction, by=by, note=note)])
+        transaction.log([event(row, "resolution", transaction, by=by, note=note)])
         return row
     stuck = row.is_failed_compensation or row.waiting_for == OPERATOR
     if row.state != CallState.UNKNOWN and not stuck:
-        raise ReachError(Reason.CONFLICT, f"Call {call_id} is not in doubt: {_state_in_words(row)}")
+        raise ReachError(Reason.CONFLICT, f"Call {call_id} is not in doubt: {state_in_words(row)}")
     if row.waiting_for == OPERATOR and any(map(_is_open, transaction.children(call_id))):
         raise ReachError(
             Reason.CONFLICT, f"A step of this run is still open. {row.read_result().note}"
@@ -424,7 +439,7 @@ def resolve(
             Reason.NOT_APPLIED, f"{by} found that it was not applied. {note}".strip()
         )
     _end(transaction, row, result)
-    transaction.log([_event(row, "resolution", transaction, by=by, note=note)])
+    transaction.log([event(row, "resolution", transaction, by=by, note=note)])
     return row
 
 
@@ -440,7 +455,7 @@ def expire(transaction: Transaction, row: Row) -> Row:
         # A paused executor looks like a dead one, so this is never "safe to repeat".
         message = "The executor stopped while it was making this call."
         # A run that is still claimed has started no step.
-        in_doubt = row.is_write and not row.read_request().workflow
+        in_doubt = row.is_write and not row.read_request().is_run
         if in_doubt:
             message += " The write may have been applied: find out before you repeat it."
             # Unless it was parked, its caller was waiting on that executor.
@@ -463,7 +478,7 @@ def conclude(transaction: Transaction, row: Row, result: Result, logged: str = "
     """
     _end(transaction, row, result)
     detail = {"message": logged or result.error.message} if result.error else {}
-    transaction.log([_event(row, "call", transaction, **detail)])
+    transaction.log([event(row, "call", transaction, **detail)])
 
 
 def _end(transaction: Transaction, row: Row, result: Result) -> None:
@@ -503,18 +518,18 @@ def _check_room(transaction: Transaction, row: Row, wanted: Claim) -> None:
         )
 
 
-def _found(transaction: Transaction, call_id: str) -> Row:
+def found(transaction: Transaction, call_id: str) -> Row:
     if (row := transaction.get(call_id)) is None:
         raise ReachError(Reason.NOT_FOUND, f"There is no call {call_id}.")
     return expire(transaction, row)
 
 
-def _state_in_words(row: Row) -> str:
+def state_in_words(row: Row) -> str:
     error = row.read_result().error
     return f"it is {row.state}." + (f" {error.message}" if error else "")
 
 
-def _event(row: Row, kind: str, transaction: Transaction, **detail: object) -> Event:
+def event(row: Row, kind: str, transaction: Transaction, **detail: object) -> Event:
     request, result = row.read_request(), row.read_result()
     detail |= {"version": request.version, "intent": request.intent, "arguments": request.shown}
     return Event(

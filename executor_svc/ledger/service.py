@@ -13,16 +13,17 @@ from agent_reach import jsontext
 from agent_reach.durations import to_seconds
 from agent_reach.errors import ReachError, Reason, shorten
 from agent_reach.limits import SMALL_ARGUMENT_BYTES
-from agent_reach.results import Result
+from agent_reach.results import Failure, Result
 from agent_reach.v1 import call_pb2
 from agent_reach.v1 import executor_pb2 as pb
 from executor_svc.db.tables import PARKED, calls
 from executor_svc.ledger import queries, rules
+from executor_svc.ledger.calling_off import call_off
 from executor_svc.ledger.resumer import Resumer
-from executor_svc.ledger.row import APPROVAL, CHILDREN, OPERATOR, CallState, Row
+from executor_svc.ledger.row import APPROVAL, CHILDREN, OF_A_RUN, OPERATOR, CallState, Row
 from executor_svc.ledger.transaction import Needs
 from executor_svc.ledger.writer import Ledger
-from reach_core.access.rpcs import APPROVERS, require, require_role
+from reach_core.access.rpcs import APPROVERS, OPERATORS, require, require_role
 from reach_core.catalog.caller import Caller
 from reach_core.serving.paging import MAX_PAGE_BYTES, MAX_PAGE_SIZE
 
@@ -159,12 +160,19 @@ class LedgerService:
                 f"{caller.principal!r} made this call, so another principal with the role "
                 "approver must approve it.",
             )
-        if not own:
-            require_role(caller, APPROVERS, "Deciding on another's call")
         note = request.note[:_MAX_NOTE_CHARACTERS]
-        await self._ledger.on(
-            row.id, rules.decide_approval, caller.principal, request.approve, note
-        )
+        has_begun = row.waiting_for in OF_A_RUN or row.state == CallState.CLAIMED
+        if has_begun and row.read_request().is_run and not request.approve:
+            if not own:
+                require_role(caller, APPROVERS | OPERATORS, "Calling off another's run")
+            step = partial(call_off, row.id, caller.principal, note)
+            await self._ledger.run(Needs.of_open_run(row.id), step)
+        else:
+            if not own:
+                require_role(caller, APPROVERS, "Deciding on another's call")
+            await self._ledger.on(
+                row.id, rules.decide_approval, caller.principal, request.approve, note
+            )
         self._resumer.wake()
         give_up = monotonic() + _WAIT_FOR_RUN
         while True:
@@ -194,7 +202,7 @@ class LedgerService:
     def _record(self, caller: Caller, row: Row) -> call_pb2.CallRecord:
         request, ahead = row.read_request(), self._ledger.database.ahead
         deciding = _is_own(caller, row) or not caller.roles.isdisjoint(APPROVERS)
-        exact = deciding and row.waiting_for == APPROVAL
+        exact = deciding and (row.waiting_for == APPROVAL or (row.is_program and not row.settled))
         record = call_pb2.CallRecord(
             call_id=row.id,
             state=row.state,
@@ -241,7 +249,11 @@ def _result(caller: Caller, row: Row) -> Result:
     if not (_is_own(caller, row) or caller.may_read_answers(row.capability)):
         result.data, result.attempts, result.content, result.headers = None, [], [], {}
         result.mcp = UNSET
-        if result.error and result.error.status:  # the provider's words may echo an argument
+        if row.is_program:  # these may quote any answer
+            result.warnings = []
+            if result.error:
+                result.error = Failure(result.error.reason, "The program failed; see its steps.")
+        elif result.error and result.error.status:  # the provider's words may echo an argument
             result.error.message = f"The provider answered {result.error.status}."
         elif result.error and result.error.reason == Reason.PROVIDER_ERROR:
             result.error.message = "The provider answered with an error of its own."

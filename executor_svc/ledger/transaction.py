@@ -45,6 +45,8 @@ _RECOUNT_AFTER = 1.0
 _QUERIES = {
     "ids": select(calls).where(c.id.in_(_THESE)),
     "parents": select(calls).where(c.parent.in_(_THESE)),
+    # Leaves out the reads that have ended, whose answers may be large.
+    "steps": select(calls).where(c.parent.in_(_THESE), or_(_OPEN, c.is_write == 1)),
     "keys": select(calls).where(c.key.in_(_THESE)),
     "locks": select(calls).where(c.lock.in_(_THESE), _OPEN, _HOLDING),
     # Leaves out live claims under other keys: they block nothing, and there can be many.
@@ -84,6 +86,11 @@ class Needs:
         return cls({"ids": call_id, "parents": call_id})
 
     @classmethod
+    def of_open_run(cls, call_id: str) -> "Needs":
+        """The run, and those of its steps that are open or are writes."""
+        return cls({"ids": call_id, "steps": call_id})
+
+    @classmethod
     def of_lock(cls, lock: str) -> "Needs":
         return cls({"locks": lock})
 
@@ -96,6 +103,9 @@ class Needs:
         draft = wanted.draft
         if wanted.is_collected:
             return cls({"unanswered": draft.fingerprint, "locks": draft.lock})
+        if wanted.of_program and draft.is_write:
+            alike = {"open" if wanted.allows_repeats else "recent": draft.fingerprint}
+            return cls({"ids": draft.id, "locks": draft.lock, **alike})
         if wanted.resumed or not draft.is_write:
             return cls({"ids": draft.id, "locks": draft.lock})
         # With `repeats: allow` there may be any number of answered ones, and none affects a claim.

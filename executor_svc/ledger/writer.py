@@ -133,5 +133,6 @@ class Ledger:
 def _detached(outcome: Any) -> Any:
     """A later step of the same batch may change the row that an earlier one returned."""
     if isinstance(outcome, tuple | list):
-        return type(outcome)(map(_detached, outcome))
+        make = getattr(outcome, "_make", type(outcome))  # a named tuple has the first
+        return make(map(_detached, outcome))
     return copy(outcome) if isinstance(outcome, Row) else outcome

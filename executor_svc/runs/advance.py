@@ -1,50 +1,23 @@
-"""Moving a run on, as one step of the ledger, so that any number of executors may try at once."""
+"""Moving a workflow's run on, as one step of the ledger, so that any executors may try at once."""
 
-import math
-from hashlib import sha256
 from typing import Any
 
 from agent_reach import jsontext
 from agent_reach.errors import Reason
-from agent_reach.limits import SMALL_ARGUMENT_BYTES
 from agent_reach.results import Delivery, Failure, Outcome, Result
 from executor_svc.answers.shaping import read_answer
 from executor_svc.ledger import rules
-from executor_svc.ledger.row import (
-    CAPACITY,
-    CHILDREN,
-    OF_A_RUN,
-    OPERATOR,
-    UNDO,
-    CallState,
-    Row,
-    StoredCall,
-)
+from executor_svc.ledger.calling_off import stop_steps
+from executor_svc.ledger.row import CHILDREN, OF_A_RUN, OPERATOR, UNDO, CallState, Row, StoredCall
 from executor_svc.ledger.rules import Transaction
+from executor_svc.runs import steps
 from executor_svc.runs.planner import Child, Launch, NextActions, RunPlanner
 from reach_core.catalog.card import Card, load_card
 from reach_core.masking.sensitive import declared_by, handed_on
 from reach_core.providers.adapter import Answer
 
-# If the executor that was handed a step dies first, a resumer takes it after this long.
-_TAKE_OVER_AFTER = 2.0
-_STEP_WAITS_FOR = 7 * 86400.0
 # A compensation outlasts a short outage of its provider before it asks for a person.
 _UNDO_WAITS_FOR = 3600.0
-
-
-def start(run_id: str, owner: str, transaction: Transaction) -> None:
-    """From here on the run is never claimed again; only its steps are."""
-    run = transaction.get(run_id)
-    if run and run.owner == owner and run.state == CallState.CLAIMED:
-        run.until = math.inf
-        _park(
-            transaction,
-            run,
-            CHILDREN,
-            "Its steps are under way.",
-            transaction.now + _TAKE_OVER_AFTER,
-        )
 
 
 def advance(
@@ -64,10 +37,12 @@ def advance(
     launched: list[Row] = []
     while True:
         children = [rules.expire(transaction, each) for each in transaction.children(run_id)]
+        if request.called_off:
+            stop_steps(transaction, children, request.called_off)
         planner = RunPlanner(
             card.flow, card.deadline, request.arguments or {}, {e.step: _child(e) for e in children}
         )
-        actions = planner.plan()
+        actions = planner.plan(request.called_off)
         for child in children:
             if child.id in actions.cancel:
                 _fail(transaction, child, Reason.CANCELLED, "Another step of its run failed.")
@@ -81,20 +56,9 @@ def advance(
         result = _result(card, run, planner, actions, transaction.now - transaction.ahead)
         rules.conclude(transaction, run, result, _why_failed(actions))
     elif actions.needs_person:
-        _park(
-            transaction,
-            run,
-            OPERATOR,
-            f"{_why_failed(actions)} {actions.needs_person}".strip(),
-            math.inf,
-        )
+        steps.park(transaction, run, OPERATOR, f"{_why_failed(actions)} {actions.needs_person}")
     else:
-        open_steps = [each for each in children if each.settled is None]
-        note = " ".join(
-            f"Step {e.step} (call {e.id}) waits for {e.waiting_for or 'its answer'}."
-            for e in open_steps
-        )
-        _park(transaction, run, CHILDREN, f"{_why_failed(actions)} {note}".strip(), math.inf)
+        steps.park(transaction, run, CHILDREN, f"{_why_failed(actions)} {steps.awaited(children)}")
     return run.read_result(), [each for each in launched if each.state == CallState.WAITING]
 
 
@@ -117,56 +81,13 @@ def _create(
     launch: Launch,
     sensitive: frozenset[str],
 ) -> Row:
-    undoing, given = UNDO in launch.step, jsontext.encode(launch.arguments)
-    size = len(given) if len(given) > SMALL_ARGUMENT_BYTES else 0
-    asked = StoredCall(
-        launch.call,
-        request.trace_id,
-        "",
-        None,
-        f"step {launch.step} of {run.capability}",
-        defer=_UNDO_WAITS_FOR if undoing else 0.0,
-        origin=request.origin,
-        sensitive=sensitive,
-        traceparent=request.traceparent,
-        given="" if size else given.decode(),
-        size=size,
-        arguments={},
-        timeout=launch.timeout,
-        depth=request.depth + 1,
-    )
-    child = Row(
-        run.id[:11] + sha256(f"{run.id}/{launch.step}".encode()).hexdigest()[:13],
-        run.workspace,
-        run.env,
-        run.principal,
-        run.end_user,
-        launch.call.partition("@")[0],
-        0,
-        None,
-        "",
-        "",
-        None,
-        created=transaction.now,
-        until=transaction.now + (_UNDO_WAITS_FOR if undoing else _STEP_WAITS_FOR),
-        request=jsontext.encode(asked).decode(),
-        parent=run.id,
-        step=launch.step,
-    )
-    child.park(CAPACITY, "It is about to be sent.", transaction.now + _TAKE_OVER_AFTER)
-    transaction.put(child)
-    if size:
-        transaction.keep_arguments(child, given)
+    asked = steps.step_request(run, request, launch.step, launch.call)
+    asked.sensitive, asked.timeout = sensitive, launch.timeout
+    asked.defer = _UNDO_WAITS_FOR if UNDO in launch.step else 0.0
+    child = steps.launch(transaction, run, launch.step, asked, jsontext.encode(launch.arguments))
     if launch.fault:
         _fail(transaction, child, Reason.INVALID_ARGUMENTS, launch.fault)
     return child
-
-
-def _park(transaction: Transaction, run: Row, waiting_for: str, why: str, wake_at: float) -> None:
-    claimed = run.claimed  # a policy counts the run from when it began
-    run.park(waiting_for, why, wake_at)
-    run.claimed = claimed
-    transaction.put(run)
 
 
 def _fail(transaction: Transaction, child: Row, reason: str, message: str) -> None:
@@ -177,18 +98,20 @@ def _fail(transaction: Transaction, child: Row, reason: str, message: str) -> No
 
 def _why_failed(actions: NextActions) -> str:
     if actions.failure is None:
-        return ""
+        return actions.called_off
     name, result = actions.failure
     return f"Step {name} failed ({result.error.reason if result.error else ''})."
 
 
 def _result(card: Card, run: Row, planner: RunPlanner, actions: NextActions, now: float) -> Result:
-    if actions.failure:
-        name, failed = actions.failure
-        cause = failed.error or Failure(Reason.INTERNAL, "")
+    if actions.compensated:
+        cause, which = Failure(Reason.CANCELLED, actions.called_off), ""
+        if actions.failure:
+            name, failed = actions.failure
+            cause, which = failed.error or Failure(Reason.INTERNAL, ""), f"Step {name} failed: "
         but = f", except what is kept: {', '.join(kept)}" if (kept := planner.kept()) else ""
         undone = f" Every earlier step is undone{but}." if run.is_write else ""
-        message = f"Step {name} failed: {cause.message}{undone}"
+        message = f"{which}{cause.message}{undone}"
         error = Failure(
             cause.reason,
             message,

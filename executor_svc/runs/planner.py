@@ -1,13 +1,14 @@
 """What a run does next, from nothing but its workflow, its arguments and its steps' records."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from agent_reach.content import whole_data
 from agent_reach.errors import Reason
 from agent_reach.results import Result
 from executor_svc.ledger.row import UNDO, CallState, has_no_answer
+from executor_svc.runs.steps import in_doubt, needs_answer
 from reach_core.catalog.flow import Flow, Stage
 from reach_core.expressions import EvaluationError, Projection
 
@@ -40,7 +41,9 @@ class NextActions:
     needs_person: str = ""
     succeeded: bool = False
     compensated: bool = False
+    # Why it goes backward: a step failed, or else someone called it off, in these words.
     failure: tuple[str, Result] | None = None
+    called_off: str = ""
 
 
 class RunPlanner:
@@ -51,18 +54,21 @@ class RunPlanner:
         self._children = children
         self.steps = {name: child for name in flow.stages if (child := self._latest(name)[0])}
 
-    def plan(self) -> NextActions:
+    def plan(self, called_off: str = "") -> NextActions:
         failed = [
             (name, child)
             for name, child in self.steps.items()
             if child.state == CallState.FAILED
             and not (self._flow.stages[name].spec.optional or self._restarts(name))
+            and not (called_off and _reason(child) == Reason.CANCELLED)
         ]
         if failed:
             name, child = min(failed, key=lambda pair: pair[1].settled)
             actions = self._backward()
             actions.failure = name, child.result
             return actions
+        if called_off:
+            return replace(self._backward(), called_off=called_off)
         return self._doubt() or self._forward()
 
     def context(self, names: frozenset[str] | None = None) -> dict[str, Any]:
@@ -175,19 +181,14 @@ class RunPlanner:
     def _doubt(self) -> NextActions | None:
         for name, child in self.steps.items():
             if child.state == CallState.UNKNOWN:
-                return NextActions(
-                    needs_person=f"Step {name} may have been applied. Resolve call {child.id}."
-                )
+                return NextActions(needs_person=in_doubt(name, child.id))
         return None
 
     def _missing_answer(self, used: frozenset[str], user: str) -> NextActions | None:
         """Nothing is sent with nulls in place of an answer that was lost."""
         for name in self.lost():
             if name in used:
-                return NextActions(
-                    needs_person=f"{user} needs the answer of step {name}, which was lost. Supply "
-                    f"it: reach resolve {self.steps[name].id} --applied --data JSON"
-                )
+                return NextActions(needs_person=needs_answer(user, name, self.steps[name].id))
         return None
 
     def _launch(self, stage: Stage, timeout: float) -> Launch | None:

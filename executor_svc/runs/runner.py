@@ -10,10 +10,15 @@ from typing import Any
 from agent_reach.results import Outcome, Result
 from executor_svc.context import Call
 from executor_svc.db.database import StoreUnavailable
+from executor_svc.db.tables import calls
+from executor_svc.ledger import queries
 from executor_svc.ledger.row import CHILDREN, Row
 from executor_svc.ledger.transaction import Needs
 from executor_svc.ledger.writer import Ledger
-from executor_svc.runs.advance import advance, start
+from executor_svc.runs.advance import advance
+from executor_svc.runs.programs.driver import Programs
+from executor_svc.runs.programs.records import Turn
+from executor_svc.runs.steps import start
 from executor_svc.tasks import OwnedTasks
 
 Send = Callable[[Row], Coroutine[Any, Any, None]]
@@ -22,7 +27,8 @@ Send = Callable[[Row], Coroutine[Any, Any, None]]
 class Runner:
     """`send` takes a step through the pipeline."""
 
-    def __init__(self, ledger: Ledger, tasks: OwnedTasks) -> None:
+    def __init__(self, ledger: Ledger, tasks: OwnedTasks, programs: Programs) -> None:
+        self._programs = programs
         self.driving: set[str] = set()
         self._ledger = ledger
         self._tasks = tasks
@@ -36,11 +42,42 @@ class Runner:
         except StoreUnavailable:
             self._ledger.queue_retry(call.id, start, owner)
             return pending
+        if call.invocation.program:
+            return await self._follow_program(call) or pending
         driving = self._tasks.start(
             self.drive(call.id, send, call.arguments if call.large else None)
         )
         done, _ = await asyncio.wait([driving], timeout=max(call.deadline - monotonic(), 0))
         return (driving.result() if done else None) or pending
+
+    async def _follow_program(self, call: Call) -> Result | None:
+        caller = call.caller
+        driving = self._tasks.start(
+            self.drive_program(call.id, caller.workspace, caller.principal, caller.subject_token)
+        )
+        done, _ = await asyncio.wait([driving], timeout=max(call.deadline - monotonic(), 0))
+        if not (done and (run := driving.result().run)):
+            return None
+        # A direct call would wait for a lock too, and another executor may have taken over.
+        with suppress(StoreUnavailable):
+            while driving.result().goes_on_by_itself and run.waiting_for == CHILDREN:
+                if (left := call.deadline - monotonic()) <= 0 or self._programs.is_stopping:
+                    break
+                await self._ledger.watches.changed(run, left)
+                query = partial(queries.find, [calls.c.id == call.id], 1)
+                run = (await self._ledger.database.read(query))[0]
+        return run.read_result()
+
+    async def drive_program(
+        self, run_id: str, workspace: str, principal: str, subject_token: str = ""
+    ) -> Turn:
+        self.driving.add(run_id)
+        try:
+            return await self._programs.drive(run_id, workspace, principal, subject_token)
+        except StoreUnavailable:
+            return Turn(None)
+        finally:
+            self.driving.discard(run_id)
 
     async def drive(self, run_id: str, send: Send, large: dict[str, Any] | None) -> Result | None:
         """None if the database is down; a resumer then goes on. See `advance` for `large`."""

@@ -84,7 +84,7 @@ def approve(call_id: CallId, note: Note = "", as_json: Json = False) -> None:
 
 @app.command()
 def deny(call_id: CallId, note: Note = "", as_json: Json = False) -> None:
-    """Deny a parked call, or call off your own."""
+    """Deny a parked call, or call off your own or a whole run."""
     with connected() as client:
         _print_record(finish(client.deny(call_id, note=note)), as_json=as_json)
 

@@ -42,6 +42,7 @@ RPC_ROLES: dict[str, frozenset[Role]] = {
     "Upload": AGENTS,
     "InvokeBatch": AGENTS,
     "InvokeStream": AGENTS,
+    "Run": AGENTS,
     "Preflight": AGENTS,
     "GetCall": AGENTS | APPROVERS,
     "ListCalls": AGENTS | APPROVERS | SERVICES,
