@@ -21,6 +21,7 @@ from benchmarks import (
     scale,
     sizing,
     soak,
+    tokens,
 )
 from benchmarks.machine import describe_hardware
 from benchmarks.report import Report, show
@@ -39,6 +40,7 @@ BENCHMARKS: dict[str, Callable[[Rig], Report]] = {
     "sizing": sizing.run,
     "neighbours": neighbours.run,
     "outages": outages.run,
+    "tokens": tokens.run,
     "soak": soak.run,
 }
 # Only when named, with a length of its own.
