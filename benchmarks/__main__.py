@@ -15,6 +15,7 @@ from benchmarks import (
     outages,
     overload,
     probing,
+    programs,
     propagation,
     replicas,
     routing,
@@ -29,6 +30,7 @@ from benchmarks.rig import BenchmarkError, Rig, open_rig
 
 BENCHMARKS: dict[str, Callable[[Rig], Report]] = {
     "calls": calls.run,
+    "programs": programs.run,
     "propagation": propagation.run,
     "probing": probing.run,
     "routing": routing.run,

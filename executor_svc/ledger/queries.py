@@ -8,6 +8,7 @@ from sqlalchemy import ColumnElement, Connection, delete, exists, select, text
 from executor_svc.db.tables import PARKED, QUEUE, QUEUED, calls
 from executor_svc.ledger.pacing import QueueName
 from executor_svc.ledger.row import CallState, Row
+from reach_core.catalog.programs import PROGRAM
 
 KEPT_FOR = 86400.0
 _FORGET_AT_ONCE = 2000
@@ -80,12 +81,11 @@ def _by_id(call_ids: Sequence[str], names: Sequence[str], connection: Connection
 
 
 def claims_of(process: str, connection: Connection) -> list[tuple[str, str]]:
-    held = (
-        c.settled.is_(None),
-        c.state == CallState.CLAIMED.value,
-        c.owner.startswith(f"{process}:"),
-    )
-    return [(row.id, row.owner) for row in connection.execute(select(c.id, c.owner).where(*held))]
+    """Its claims, and its leases on programs."""
+    own = select(c.id, c.owner).where(c.settled.is_(None), c.owner.startswith(f"{process}:"))
+    claims = own.where(c.state == CallState.CLAIMED.value)
+    leases = own.where(c.state == CallState.WAITING.value, c.capability == PROGRAM)
+    return [(row.id, row.owner) for each in (claims, leases) for row in connection.execute(each)]
 
 
 def forget_some(now: float, connection: Connection) -> bool:

@@ -373,11 +373,14 @@ def expire_if_due(call_id: str, transaction: Transaction) -> None:
 
 
 def abandon(call_id: str, owner: str, transaction: Transaction) -> None:
-    """The claim's process is known to be dead, so nobody need wait for its deadline."""
+    """Ends the claim or lease of a process that is dead or leaving, so that nobody waits for it."""
     row = transaction.get(call_id)
     if row and row.owner == owner and row.state == CallState.CLAIMED:
         row.deadline = transaction.now
         expire(transaction, row)
+    elif row and row.owner == owner and row.is_running_program:
+        row.owner, row.deadline, row.wake_at = "", 0.0, transaction.now
+        transaction.put(row)
 
 
 def decide_approval(

@@ -1,13 +1,17 @@
 """Programs, judged by the provider's log."""
 
 import asyncio
+import sqlite3
 import time
+from contextlib import closing
 from decimal import Decimal
 
+import httpx
 import pytest
 from aiohttp import web
 
-from agent_reach import ReachError
+from agent_reach import AsyncClient, ReachError
+from agent_reach.home import Home
 from executor_svc.runs.programs import limits
 from tests.support.cards import card
 from tests.support.provider import drop, reply
@@ -107,7 +111,7 @@ async def test_an_error_names_its_line_and_the_writes_that_stand(agent, provider
     [paid] = await agent.calls(parent=result.call_id, capability="pay")
     assert (result.outcome, result.error.reason) == ("FAILED", "PARTLY_APPLIED")
     assert result.error.message == (
-        "Line 3, `row[\"missing\"]`: KeyError: missing. "
+        'Line 3, `row["missing"]`: KeyError: missing. '
         f"These writes stand: pay (step 1, call {paid.call_id})."
     )
     assert result.may_stand
@@ -165,11 +169,11 @@ async def test_its_calls_meet_policies_and_quotas_and_it_is_not_counted_itself(
     agent, admin, provider
 ):
     policy = {"kind": "Policy", "name": "few", "env": "prod", "capabilities": ["*"]}
-    counted = {"recent": {"within": "1h"}, "when": "recent >= 2", "then": "deny"}
+    counted = {"recent": {"within": "1h"}, "when": "recent.count >= 2", "then": "deny"}
     await admin.apply([policy | counted])
     result = await agent.run('for n in range(5):\n    await call("get", {"n": n})')
     assert (result.error.reason, len(provider.received)) == ("POLICY_DENIED", 2)
-    await admin.delete("Policy", "few", env="prod")
+    await admin.apply([policy | counted | {"when": "recent.count > 99"}])
     await admin.apply([card("shop.slow", f"{provider.url}/slow", rate_limit="2/min", burst=2)])
     result = await agent.run('for n in range(5):\n    await call("shop__slow", {"n": n})')
     assert (result.error.reason, len(provider.received)) == ("QUOTA_EXCEEDED", 4)
@@ -410,3 +414,49 @@ async def test_reach_run_takes_a_file_as_windows_saves_it(agent, command, tmp_pa
     assert (await command("run", file))["error"]["message"].startswith('Line 3, `row["n"] + x`')
     file.write_text('(await call("get", {"n": 2}))["n"]')
     assert await command("run", file, as_json=False) == "2\n"
+
+
+async def test_a_program_that_goes_another_way_when_resumed_is_stopped(
+    agent, admin, stack, provider
+):
+    """As it might under another version of the sandbox. Here its text is changed instead."""
+    code = 'await asyncio.gather(call("pay", {"n": 1}), call("pay", {"n": 2}))\nawait call("wipe")'
+
+    async def resumed_as(other, key):
+        run = await agent.run(code, idempotency_key=key)
+        step = await waiting_step(admin, run, waiting_for="approval")
+        with closing(sqlite3.connect(Home().path / "records.sqlite")) as database, database:
+            change = (
+                "UPDATE calls SET request = json_set(request, '$.arguments.code', ?) WHERE id = ?"
+            )
+            database.execute(change, (other, run.call_id))
+        await admin.approve(step.call_id)
+        return await agent.wait(run.call_id)
+
+    reordered = 'await call("pay", {"n": 2})\nawait call("pay", {"n": 1})\nawait call("wipe")'
+    assert (await resumed_as(reordered, "a")).ok
+    stopped = await resumed_as(code.replace("2", "3"), "b")
+    assert "did not make the calls that it had made before" in stopped.error.message
+    assert sorted(each.get("n", 0) for each in writes(provider)) == [0, 0, 1, 1, 2, 2]
+
+
+async def test_another_executor_goes_on_when_one_stops(database, make_stack, provider):
+    def answer(request):
+        stopping.extend([first] * (len(provider.received) == 3))
+        return {}
+
+    stopping, provider.default = [], answer
+    registry = await make_stack("registry")
+    first, second = await make_stack("executor"), await make_stack("executor")
+    async with AsyncClient(registry.grpc, registry.admin_key) as admin:
+        await admin.apply([card("pay", provider.url, effect="write")])
+    code = 'for n in range(60):\n    await call("pay", {"n": n})\nn'
+    headers = {"authorization": f"Bearer {registry.admin_key}"}
+    async with httpx.AsyncClient(headers=headers, trust_env=False) as web:
+        running = asyncio.create_task(web.post(f"{first.http}/v1/run", json={"code": code}))
+        await eventually(lambda: stopping)
+        await first.__aexit__(None, None, None)
+        pending = await running
+        assert pending.status_code == 202
+        ended = await web.get(f"{second.http}{pending.headers['location']}?wait=30s")
+    assert (ended.json()["data"], writes(provider)) == (59, [{"n": n} for n in range(60)])

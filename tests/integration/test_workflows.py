@@ -119,9 +119,8 @@ async def test_a_doubtful_step_pauses_the_run_for_as_long_as_it_takes(
         "operator",
         True,
     )
-    for attempt in (admin.resolve(paused.call_id, applied=False), admin.deny(paused.call_id)):
-        with pytest.raises(ReachError, match="step"):
-            await attempt
+    with pytest.raises(ReachError, match="step"):
+        await admin.resolve(paused.call_id, applied=False)
     store = stack.executor.database
     store.skew = 60 * 86400
     now = await store.now()
@@ -363,3 +362,48 @@ async def test_a_step_masks_what_is_sensitive_to_its_run(admin, shop, command):
     logged = await command("audit", as_json=True)
     assert "label" in str(logged)
     assert "Secret Lane" not in str(logged)
+
+
+async def test_a_run_that_is_called_off_is_compensated(admin, client_for, shop):
+    ask = {"kind": "Policy", "name": "ask", "capabilities": ["ship"], "then": "approve"}
+    outer = [{"id": "first", "call": "pack", "compensate": {"call": "release"}}]
+    outer.append({"id": "inner", "call": "place"})
+    pack = card("pack", f"{shop.url}/pack", effect="write")
+    await admin.apply([ask, pack, workflow("outer", outer)])
+    agent = await client_for("bot", "*")
+    run = await agent.call("outer", {"sku": "A"}, idempotency_key="k")
+    assert (run.outcome, shop.log()) == ("PENDING", ["pack", "reserve", "charge"])
+
+    operator = await client_for("operator", roles=["operator"])
+    await operator.deny(run.call_id, note="Wrong customer.")
+    result = await agent.wait(run.call_id, 20)
+    assert (result.outcome, result.error.reason) == ("FAILED", "CANCELLED")
+    assert result.error.message == (
+        "operator called it off. Wrong customer. Every earlier step is undone."
+    )
+    assert shop.log()[3:] == ["refund", "release", "release"]
+    assert not await admin.calls(state="WAITING")
+    with pytest.raises(ReachError, match="it is FAILED"):
+        await agent.deny(run.call_id)
+
+
+async def test_a_step_that_is_under_way_when_its_run_is_called_off_is_undone_too(admin, shop):
+    may_answer = []
+
+    async def slow(request):
+        await eventually(lambda: may_answer)
+        return {"id": "late"}
+
+    shop.faults["reserve"] = [slow]
+    running = asyncio.create_task(admin.call("place", {"sku": "A"}))
+    await eventually(shop.log)
+    [run] = await admin.calls(capability="place")
+    calling_off = asyncio.create_task(admin.deny(run.call_id))
+
+    async def is_told():
+        return "called it off" in (await admin.wait(run.call_id, 0)).note
+
+    await eventually(is_told)
+    may_answer.append(True)
+    assert (await calling_off).result.error.reason == (await running).error.reason == "CANCELLED"
+    assert (shop.log(), shop.received[1].json) == (["reserve", "release"], {"id": "late"})

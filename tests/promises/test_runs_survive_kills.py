@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from itertools import count
 
 import pytest
 from aiohttp import web
@@ -35,15 +36,25 @@ Ledger.run = trapped
 WHOLE = ["reserve", "charge", "ship", "refund", "release"]
 
 
+@pytest.fixture
+def fuse(tmp_path):
+    (file := tmp_path / "fuse").write_text("0")
+    return file
+
+
+@pytest.fixture
+def trapped(fuse, tmp_path):
+    """The environment of an executor that has the trap."""
+    (tmp_path / "sitecustomize.py").write_text(TRAP.format(fuse=str(fuse)))
+    return {"PYTHONPATH": os.pathsep.join([str(tmp_path), os.environ.get("PYTHONPATH", "")])}
+
+
 @pytest.mark.timeout(400)
 async def test_a_run_ends_compensated_or_paused_wherever_it_is_killed(
-    make_stack, processes, provider, tmp_path
+    make_stack, processes, provider, fuse, trapped
 ):
     """`ship` refuses, so that the run passes through every step and every compensation."""
-    fuse, strike_in = tmp_path / "fuse", set()
-    fuse.write_text("0")
-    (tmp_path / "sitecustomize.py").write_text(TRAP.format(fuse=str(fuse)))
-    trapped = {"PYTHONPATH": os.pathsep.join([str(tmp_path), os.environ.get("PYTHONPATH", "")])}
+    strike_in = set()
 
     def answer(request):
         if request.path[1:] in strike_in:
@@ -103,3 +114,67 @@ async def test_a_run_ends_compensated_or_paused_wherever_it_is_killed(
             outcomes.append(await judge(*ended))
     assert len(outcomes) >= 2 * len(WHOLE)
     assert {"FAILED", "PENDING"} <= set(outcomes)
+
+
+PROGRAM = """
+ticket = await call("ticket")
+await call("pay", {"n": 1, "ticket": ticket})
+later = await call("ticket")
+await asyncio.gather(*[call("pay", {"n": n, "ticket": ticket, "later": later}) for n in (2, 3)])
+ticket
+"""
+
+
+@pytest.mark.timeout(400)
+async def test_a_program_makes_each_write_once_wherever_it_is_killed(
+    make_stack, processes, provider, fuse, trapped
+):
+    """Every read has a new answer, so a write that rested on a forgotten one would show."""
+    tickets, strike_at, paused = count(), [0], []
+
+    def answer(request):
+        if len(provider.received) == strike_at[0]:
+            processes.running["executor"].kill()
+        return next(tickets)
+
+    def paid():
+        return [each.json for each in provider.received if each.method == "POST"]
+
+    async def has_ended(key):
+        """Resolves a doubtful step as an operator would, by asking the provider."""
+        result = await admin.run(PROGRAM, idempotency_key=key, timeout=0.5)
+        doubtful = await admin.calls(parent=result.call_id, state="UNKNOWN")
+        for step in doubtful if result.waiting_for == "operator" else ():
+            paused.append(key)
+            await admin.resolve(step.call_id, applied=step.arguments in paid())
+        return result if result.outcome != "PENDING" else None
+
+    async def survives(key):
+        """False if it ended with the executor alive."""
+        provider.received.clear()
+        try:
+            result, was_killed = await admin.run(PROGRAM, idempotency_key=key), False
+        except ReachError:
+            strike_at[0] = 0
+            processes.kill("executor")
+            await processes.start("executor", env=trapped)
+            result, was_killed = await eventually(lambda: has_ended(key)), True
+        assert result.ok, (key, result)
+        assert sorted(each["n"] for each in paid()) == [1, 2, 3], key
+        assert {each["ticket"] for each in paid()} == {result.data}, key
+        assert paid()[1]["later"] == paid()[2]["later"], key
+        return was_killed
+
+    provider.default = answer
+    stack = await make_stack("registry")
+    await processes.start("executor", env=trapped)
+    async with AsyncClient(stack.grpc, stack.admin_key) as admin:
+        await admin.apply([card("ticket", provider.url), card("pay", provider.url, effect="write")])
+        for strike_at[0] in range(1, 6):
+            assert await survives(f"inside-{strike_at[0]}")
+        assert set(paused) == {"inside-2", "inside-4", "inside-5"}
+        for transactions in range(1, 60):
+            await asyncio.to_thread(fuse.write_text, str(transactions))
+            if not await survives(f"after-{transactions}"):
+                break
+    assert transactions > 10

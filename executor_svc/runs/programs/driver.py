@@ -11,7 +11,7 @@ from agent_reach.errors import Reason
 from agent_reach.results import Failure, Outcome, Result
 from executor_svc.db.database import StoreUnavailable
 from executor_svc.db.tables import calls
-from executor_svc.ledger import queries
+from executor_svc.ledger import queries, rules
 from executor_svc.ledger.owners import Owner
 from executor_svc.ledger.row import Row
 from executor_svc.ledger.transaction import Needs
@@ -49,7 +49,7 @@ class Programs:
                 if not (turn.is_leased and turn.run):
                     return turn
                 if self.is_stopping:
-                    await self._ledger.on(run_id, records.release, owner)
+                    await self._ledger.on(run_id, rules.abandon, owner)
                     return Turn(turn.run)
                 try:
                     ending = await self._execute(turn.run, subject_token)

@@ -111,13 +111,6 @@ def record(
     return launched
 
 
-def release(run_id: str, owner: str, transaction: Transaction) -> None:
-    """Any executor may go on with it at once."""
-    if (run := transaction.get(run_id)) and run.owner == owner and run.settled is None:
-        run.owner, run.deadline, run.wake_at = "", 0.0, transaction.now
-        transaction.put(run)
-
-
 def _result_of(row: Row, answer: Answer) -> Result:
     if answer.error:
         return row.new_result(Outcome.FAILED, error=answer.error)
