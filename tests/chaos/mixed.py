@@ -14,13 +14,21 @@ from aiohttp import web
 from agent_reach import ReachError
 from agent_reach.results import Result
 from agent_reach.v1.call_pb2 import Call
-from agent_reach.v1.executor_pb2 import InvokeRequest, InvokeResponse
+from agent_reach.v1.executor_pb2 import InvokeRequest, InvokeResponse, RunRequest, RunResponse
 from tests.chaos.faults import ATTEMPT_TIMEOUT, DEADLINE
 from tests.support.cards import card, credential, principal, schema
 from tests.support.provider import stall
 from tests.support.stacks import free_port
 
 STEPS = ("reserve", "charge", "ship")
+# What its writes say rests on a read whose answer differs each time, so a replay must keep that.
+PROGRAM = """
+mark = (await call("flaky.mark"))["mark"]
+def step(name):
+    return call(f"step.{name}", {"write": f"%s/{name}", "amount": mark})
+await step("reserve")
+await asyncio.gather(step("charge"), step("ship"))
+"""
 FORBIDDEN = {
     "hidden": {"name": "hidden"},
     "other environment": {"name": "guarded", "env": "test", "arguments": '{"amount": 1}'},
@@ -55,11 +63,14 @@ class Asked:
 
 
 async def ask(connection, asked, call, address, patience=PATIENCE):
-    """Makes the call, and fills in how it ended."""
+    """Makes the call or runs the program, and fills in how it ended."""
+    request = (
+        (call, RunResponse)
+        if isinstance(call, RunRequest)
+        else (InvokeRequest(call=call), InvokeResponse)
+    )
     try:
-        response = await connection.call(
-            InvokeRequest(call=call), InvokeResponse, address=address, timeout=patience
-        )
+        response = await connection.call(*request, address=address, timeout=patience)
         asked.result, asked.data = Result.from_proto(response.result), response.result.data
     except ReachError as error:
         if error.reason not in _NO_ANSWER:
@@ -108,6 +119,7 @@ class Mixed:
             credential("token", flaky, bearer={"file": str(secret_file)}),
             card("flaky.aged", f"{flaky}/aged", **fresh),
             card("flaky.cached", f"{flaky}/aged", cache={"ttl": "1s"}, **fresh),
+            card("flaky.mark", f"{flaky}/mark"),
             card("flaky.secret", f"{flaky}/secret", entrypoint={"credential": "token"}),
             card("flaky.unbound", stranger, entrypoint={"credential": "token"}),
             card("flaky.stalled", f"{flaky}/stalled", **quick),
@@ -128,7 +140,7 @@ class Mixed:
 
     async def keep_asking(self, agent, executors, stop):
         flaky = ["aged", "cached", "secret", "unbound", "stalled", "dead", "unreadable"]
-        kinds = [*FORBIDDEN, *(f"flaky.{each}" for each in flaky), "run", "find"]
+        kinds = [*FORBIDDEN, *(f"flaky.{each}" for each in flaky), "run", "program", "find"]
         async with asyncio.TaskGroup() as asking:
             for number in count():
                 if stop.is_set():
@@ -148,6 +160,9 @@ class Mixed:
         if kind == "run":
             self.runs.append(f"run-{number}")
             return Call(name=kind, arguments=json.dumps({"run": self.runs[-1]}))
+        if kind == "program":
+            name = f"program-{number}"
+            return RunRequest(code=PROGRAM % name, options=Call(intent=name))
         return Call(name=kind)
 
     async def _find(self, agent):
@@ -162,6 +177,8 @@ class Mixed:
         draw = Random(len(self.flaky.received)).random()
         if request.path == "/stalled":
             return await stall(request)
+        if request.path == "/mark":
+            return {"mark": len(self.flaky.received)}
         if request.path == "/aged":
             age = timedelta(days=3 if draw < 0.1 else 0)
             return {"stale": bool(age), "as_of": (datetime.now(UTC) - age).isoformat()}

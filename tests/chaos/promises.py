@@ -80,6 +80,29 @@ def broken_by_runs(arrivals, results):
     return broken
 
 
+def broken_by_programs(arrivals, results):
+    """A program made each write once, and ended whole, naming those that stand, or paused."""
+    applied, marks = defaultdict(Counter), defaultdict(set)
+    for each in arrivals:
+        program, _, step = each.write.partition("/")
+        applied[program][step] += each.applied
+        marks[program].add(each.amount)
+    broken = [f"1: {name} has no record" for name in applied.keys() - results.keys()]
+    for name, result in results.items():
+        done = +applied[name]
+        if result.outcome == "OK":
+            sound = done == Counter(STEPS)
+        elif result.outcome == "FAILED":
+            standing = result.error.message.partition("These writes stand:")[2]
+            named = {step for step in STEPS if f"step.{step} (" in standing}
+            sound = named == done.keys() and result.may_stand == bool(done)
+        else:
+            sound = result.waiting_for == "operator" and result.note
+        if not sound or max(done.values(), default=0) > 1 or len(marks[name]) > 1:
+            broken.append(f"1: {name} is {result.outcome} {result.error} after {dict(done)}")
+    return broken
+
+
 def _tells_what_next(result):
     error = result.error
     if not (error and error.message and error.reason in set(Reason) - {Reason.INTERNAL}):

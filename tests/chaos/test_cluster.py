@@ -146,6 +146,9 @@ async def test_the_promises_hold_while_every_part_is_struck(
 
     ledger = {e.result.trace_id: e.result for e in records if e.capability.startswith("write")}
     ends = {e.arguments["run"]: e.result for e in records if e.capability == "run"}
+    programs = {e.intent: e.result for e in records if e.capability == "(program)"}
+    by_programs = [each for each in runs.arrivals if each.write.startswith("program")]
+    by_workflows = [each for each in runs.arrivals if each.write.startswith("run")]
     faults = [*strikes, *quiet.blips, *noisy.spells, *stalls.result()]
     served = Served(quiet.history, quiet.exchanges, sorted(faults, key=lambda e: e.began), start)
     history = mixed.history + quiet.history
@@ -160,13 +163,15 @@ async def test_the_promises_hold_while_every_part_is_struck(
         "the noisy tenant was told": noisy.results,
         "stalls of the campaign itself": len(stalls.result()),
         "runs": Counter(each.outcome for each in ends.values()),
+        "programs": Counter(each.outcome for each in programs.values()),
         "searches": len(mixed.found),
     }
     print(f"seed {SEED}, {SECONDS:g} s:", json.dumps(counts, indent=2, sort_keys=True))
 
     broken = [
         *broken_promises(writes.arrivals, traffic.history, ledger),
-        *promises.broken_by_runs(runs.arrivals, ends),
+        *promises.broken_by_runs(by_workflows, ends),
+        *promises.broken_by_programs(by_programs, programs),
         *promises.broken_by_calls(history),
         *promises.broken_by_the_bad_card(history, EXECUTORS),
         *promises.broken_by_leaks(mixed.secret, texts, mixed.stranger.received, mixed.found),
@@ -181,7 +186,9 @@ async def test_the_promises_hold_while_every_part_is_struck(
     if broken:
         pytest.fail("\n".join([f"{len(broken)} complaints. {where}", *broken[:20]]), pytrace=False)
     # A campaign in which little got through would show nothing.
-    assert all([counts["writes"]["OK"], counts["runs"]["OK"], mixed.found])
+    assert all(
+        [counts["writes"]["OK"], counts["runs"]["OK"], counts["programs"]["OK"], mixed.found]
+    )
     assert {each.status for each in quiet.exchanges} >= {200, 429, 500, 503}
     assert noisy.results["flood"]["OK"]
     assert noisy.results["heavy inputs"]["INVALID_ARGUMENTS"]

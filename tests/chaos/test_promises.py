@@ -42,6 +42,29 @@ def test_a_run_that_is_half_done_is_caught(steps, told):
     assert promises.broken_by_runs(arrivals, {"r": told} if told else {})
 
 
+def stopped(reason, message):
+    return result("FAILED", error=Failure(reason, message))
+
+
+@pytest.mark.parametrize(
+    ("steps", "marks", "told"),
+    [
+        ("reserve charge", "11", result("OK")),
+        ("reserve charge ship", "112", result("OK")),
+        ("reserve reserve", "11", result("PENDING", waiting_for="operator", note="Resolve it.")),
+        ("reserve", "1", stopped("REJECTED", "No write was made.")),
+        ("reserve ship", "11", stopped("PARTLY_APPLIED", "These writes stand: step.reserve (step")),
+        ("reserve", "1", None),
+    ],
+)
+def test_a_program_that_goes_wrong_is_caught(steps, marks, told):
+    arrivals = [
+        Arrival(f"p/{step}", "", "", applied=True, amount=mark)
+        for step, mark in zip(steps.split(), marks, strict=True)
+    ]
+    assert promises.broken_by_programs(arrivals, {"p": told} if told else {})
+
+
 QUARANTINED = result("FAILED", error=Failure("UNAVAILABLE", f"It has {BAD_FIELD}."))
 
 
