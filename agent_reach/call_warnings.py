@@ -19,3 +19,7 @@ class CallWarning(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.kind}: {self.text}" if self.kind else self.text
+
+
+# Begins a warning about what a result leaves to its handle, and not about a provider's own paging.
+LEFT_OUT = f"{WarningKind.CUT}: only a part is shown."

@@ -19,6 +19,7 @@ from agent_reach.results import (
     Batch,
     CallRecord,
     Failure,
+    File,
     Found,
     Outcome,
     Preflight,
@@ -27,6 +28,9 @@ from agent_reach.results import (
 )
 from agent_reach.tls import Tls
 from agent_reach.tools import Replies, Tools, parse_format, read_calls, unpack
+from agent_reach.tools.calls import pop_select
+from agent_reach.tools.generic import ReadResult, read_arguments
+from agent_reach.tools.replies import Reader
 from agent_reach.v1 import call_pb2, executor_pb2, prober_pb2, router_pb2
 
 P = ParamSpec("P")
@@ -48,6 +52,8 @@ class CallOptions(TypedDict, total=False):
     expected_version: str
     wait: float | None
     defer: float | None
+    select: str
+    for_model: bool
     session: str  # a session's token, in place of the client's; not within a batch
 
 
@@ -240,12 +246,14 @@ class AsyncClient(Management):
         env: str = "",
         limit: int = 0,
         known: Iterable[str] = (),
+        select: bool = False,
         session: str = "",
     ) -> Tools:
         """Tool definitions to pass to a model: the best 8 to 15 for an intent, or else all.
 
         `format` is openai, openai-responses, anthropic, gemini or mcp. The tools for an intent
         include the reads that supply their ids, except for the arguments named in `known`.
+        With `select`, each tool takes that argument too, and `read_result` is listed.
         """
         form = parse_format(format)
         request = router_pb2.ListToolsRequest(intent=intent, format=form, env=env, limit=limit)
@@ -260,7 +268,9 @@ class AsyncClient(Management):
             message = f"{message} {page.message}".strip()
             request.page_token = page.next_page_token
             if not page.next_page_token:
-                return Tools(found, form, env=page.env, session=session, message=message)
+                return Tools(
+                    found, form, env=page.env, session=session, message=message, select=select
+                )
 
     async def run_tools(
         self, tools: Tools, reply: Any, *, turn: str = "", timeout: float | None = None
@@ -269,6 +279,8 @@ class AsyncClient(Management):
 
         `turn` is an id of yours that is unique to this reply; with it, running the reply again
         replays its writes. Tool call ids cannot serve as keys: some servers always say `call_0`.
+
+        Once a result is too long for the model, `tools` also lists `read_result`.
         """
         if not isinstance(tools, Tools):
             raise TypeError("Pass the list that `tools()` returned, then the model's reply.")
@@ -277,20 +289,65 @@ class AsyncClient(Management):
         ready: list[tuple[int, BatchedCall]] = []
         for position, each in enumerate(asked):
             try:
+                if each.name == tools.reader:
+                    answers[position] = each.name, await self._read_for_model(tools, each.arguments)
+                    continue
                 tool = tools.named(each.name)
                 arguments, key = unpack(tool, each.arguments)
+                select = pop_select(tool, arguments)
             except ReachError as error:
                 answers[position] = "", Result(Outcome.FAILED, error=Failure.of(error))
             else:
                 key = f"{turn}#{position}" if turn and not repeated_call(key) else key
-                options = CallOptions(env=tools.env, idempotency_key=key)
+                options = CallOptions(
+                    env=tools.env, idempotency_key=key, select=select, for_model=True
+                )
                 ready.append((position, (tool.capability, arguments, options)))
         for start in range(0, len(ready), _LARGEST_BATCH):
             part = dict(ready[start : start + _LARGEST_BATCH])
             results = await self._batch(part.values(), timeout, tools.session)
             for (position, call), result in zip(part.items(), results, strict=True):
                 answers[position] = call[0], Result.from_proto(result, jsontext.read_own_data)
-        return Replies(tools.format, [(each, *answers[at]) for at, each in enumerate(asked)])
+        if any(result.more for _, result in answers.values()):
+            tools.list_reader()
+        answered = [(each, *answers[at]) for at, each in enumerate(asked)]
+        return Replies(tools.format, answered, Reader(tools.reader))
+
+    async def _read_for_model(self, tools: Tools, given: Any) -> Result:
+        asked = read_arguments(tools.reader, unpack(router_pb2.Tool(), given)[0], ReadResult)
+        request = executor_pb2.ReadResultRequest(
+            handle=asked.handle, select=asked.select, offset=asked.offset, for_model=True
+        )
+        return await self._read(request, tools.session, jsontext.read_own_data)
+
+    async def read_result(
+        self, handle: str, *, select: str = "", offset: int = 0, session: str = ""
+    ) -> Result:
+        """A page of the answer behind `result.more.handle`. Its provider is not called again.
+
+        `select` comes first. `offset` then skips items of a list, or characters of a text.
+        """
+        request = executor_pb2.ReadResultRequest(handle=handle, select=select, offset=offset)
+        return await self._read(request, session, self._decode)
+
+    async def _read(
+        self, request: executor_pb2.ReadResultRequest, session: str, decode: jsontext.Decode
+    ) -> Result:
+        request.large_response = True
+        response = await self.connection.call(
+            request, executor_pb2.ReadResultResponse, session=session
+        )
+        return Result.from_proto(response.result, decode)
+
+    async def download(self, handle: str, *, session: str = "") -> File:
+        """The whole answer behind a handle: its file, else its text, else its data as JSON."""
+        request = executor_pb2.DownloadResultRequest(handle=handle)
+        parts = self.connection.stream(
+            request, executor_pb2.DownloadResultResponse, session=session
+        )
+        first, *rest = [each async for each in parts]
+        body = b"".join(each.data for each in (first, *rest))
+        return File(body, first.media_type, first.filename)
 
     async def do(
         self,
@@ -338,11 +395,11 @@ class AsyncClient(Management):
         )
 
     async def wait(
-        self, call_id: str, timeout: float | None = None, *, session: str = ""
+        self, call_id: str, timeout: float | None = None, *, select: str = "", session: str = ""
     ) -> Result:
         """Follow a PENDING call until it ends, or until `timeout` seconds have passed."""
         give_up = math.inf if timeout is None else time.monotonic() + timeout
-        request = executor_pb2.GetCallRequest(call_id=call_id, large_response=True)
+        request = executor_pb2.GetCallRequest(call_id=call_id, large_response=True, select=select)
         while True:
             set_seconds(request.wait, min(max(give_up - time.monotonic(), 0), _LONG_POLL))
             response = await self.connection.call(
@@ -473,6 +530,8 @@ class Client:
     batch = _sync(AsyncClient.batch)
     tools = _sync(AsyncClient.tools)
     run_tools = _sync(AsyncClient.run_tools)
+    read_result = _sync(AsyncClient.read_result)
+    download = _sync(AsyncClient.download)
     do = _sync(AsyncClient.do)
     preflight = _sync(AsyncClient.preflight)
     wait = _sync(AsyncClient.wait)

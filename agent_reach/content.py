@@ -85,6 +85,10 @@ def base64_of(part: Part) -> str | None:
     return encoded if isinstance(encoded, str) else None
 
 
+def files_in(content: list[Part]) -> list[Part]:
+    return [part for part in content if base64_of(part) is not None]
+
+
 def is_whole(part: Part) -> bool:
     return fields_of(part).get("uri") == WHOLE_URI
 
@@ -98,11 +102,8 @@ def whole_data(data: Any, content: list[Part]) -> Any:
     for part in filter(is_whole, content):
         is_json = fields_of(part).get("mimeType") == "application/json"
         with suppress(ValueError):
-            return (
-                jsontext.read_own_data((text_of(part) or "").removeprefix("\ufeff"))
-                if is_json
-                else text_of(part)
-            )
+            text = (text_of(part) or "").removeprefix("\ufeff")
+            return jsontext.read_own_data(text) if is_json else text
     match data, content:
         case {"media_type": media_type, "bytes": int()}, [*_, last] if body := body_of(last):
             return {"media_type": media_type, "base64": base64.b64encode(body).decode()}

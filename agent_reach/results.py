@@ -1,7 +1,7 @@
 """What a call and a search return: one shape over gRPC, the SDK, `--json` and HTTP."""
 
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -69,6 +69,28 @@ class Failure(msgspec.Struct):
         return msgspec.convert(to_plain(message) | {"retry_after": retry_after}, cls)
 
 
+class More(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Where the rest of an answer is. `offset` begins the next page of a list or a text."""
+
+    handle: str
+    bytes: int
+    offset: int | None = None
+    select: str = ""  # of the read that `offset` continues
+
+    def fill(self, message: call_pb2.More) -> None:
+        message.handle, message.bytes, message.select = self.handle, self.bytes, self.select
+        if self.offset is not None:
+            message.offset = self.offset
+
+
+class File(NamedTuple):
+    """A whole answer, as it is downloaded."""
+
+    body: bytes
+    media_type: str
+    filename: str
+
+
 class Result(msgspec.Struct):
     outcome: Outcome
     data: Any = None
@@ -89,6 +111,7 @@ class Result(msgspec.Struct):
     waiting_for: str = ""
     content: list[Part] = []
     headers: dict[str, str] = {}
+    more: More | None = None
     # `Answer.mcp`, from which the MCP endpoint restores a server's answer. No API shows it.
     mcp: dict[str, Any] | msgspec.UnsetType = msgspec.UNSET
 
@@ -108,7 +131,7 @@ class Result(msgspec.Struct):
 
         Raises ValueError if it has several binary parts.
         """
-        files = [part for part in self.content if content.base64_of(part) is not None]
+        files = content.files_in(self.content)
         if len(files) > 1:
             raise ValueError(f"the answer holds {len(files)} files; they are in its `content`")
         as_it_came = [part for part in self.content if not content.is_whole(part)]
@@ -150,6 +173,8 @@ class Result(msgspec.Struct):
             content.fill(part, message.content.add())
         if self.headers:
             message.headers.update(self.headers)
+        if self.more:
+            self.more.fill(message.more)
         if self.error:
             message.error.CopyFrom(self.error.to_proto())
 
@@ -187,6 +212,7 @@ class Result(msgspec.Struct):
             message.waiting_for,
             [content.from_proto(each) for each in message.content] if message.content else [],
             dict(message.headers) if message.headers else {},
+            More(**to_plain(message.more)) if message.HasField("more") else None,
         )
 
 

@@ -103,8 +103,8 @@ class Call:
         self.meter: Meter | None = None
         # How many calls this one is nested in, as a step or a prerequisite.
         self.depth = 0
-        # Set if the caller streams.
-        self.emit: Callable[[Any], Awaitable[None]] | None = None
+        # Set if the caller streams. It takes an item, and the size that an item may have.
+        self.emit: Callable[[Any, int], Awaitable[None]] | None = None
         self.emitted = 0
         # The ids of the calls that came in the same request.
         self.batch: Container[str] = ()

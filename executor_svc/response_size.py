@@ -1,5 +1,7 @@
 """Keeping a gRPC response within what its client takes. Past that, the client would get nothing."""
 
+from collections.abc import Awaitable, Callable
+
 from google.protobuf.message import Message
 
 from agent_reach import results
@@ -10,14 +12,25 @@ from agent_reach.v1.executor_pb2 import InvokeBatchResponse
 # gRPC's default limit, less room for the warnings that are added here.
 _USUAL = 4 * 1024 * 1024 - 64 * 1024
 _LARGE = 64 * 1024 * 1024
-# Kept back in a batch for each call that has not ended.
-_FOR_AN_OUTCOME = 4096
+# Kept back in a batch for each call that has not ended, and for a handle that is on its way.
+_FOR_AN_OUTCOME, _FOR_A_HANDLE = 4096, 400
+
+# Gives the result with a handle, or with a last warning that says why it has none.
+Keep = Callable[[], Awaitable[results.Result]]
 
 
-def fit_content(response: Message, result: Result, *, large: bool = False) -> None:
-    """Leave out the content if it does not fit, and say so."""
-    if result.content and response.ByteSize() > (_LARGE if large else _USUAL):
-        _leave_out_content(result, large)
+def room_for(*, large: bool) -> int:
+    return _LARGE if large else _USUAL
+
+
+async def fit(response: Message, result: Result, keep: Keep | None, *, large: bool) -> None:
+    """Leave out what does not fit, say so, and give a handle for it."""
+    if (excess := response.ByteSize() - room_for(large=large)) > 0:
+        advice = "its handle has them" if keep else "GetCall gives a handle for them"
+        advice += "" if large else ". `large_response` makes room"
+        _shorten(result, result.ByteSize() - excess, advice)
+        if keep:
+            _add_handle(result, await keep())
 
 
 class BatchResponse:
@@ -25,43 +38,51 @@ class BatchResponse:
 
     def __init__(self, calls: int, *, large: bool) -> None:
         self.response = InvokeBatchResponse(results=[Result()] * calls)
-        self._large = large
-        self._room = (_LARGE if large else _USUAL) - calls * _FOR_AN_OUTCOME
+        self._room = room_for(large=large) - calls * _FOR_AN_OUTCOME
 
-    def put(self, position: int, result: results.Result) -> None:
+    async def put(self, position: int, result: results.Result, keep: Keep) -> None:
+        if not self._place(position, result):
+            _add_handle(self.response.results[position], await keep())
+
+    def _place(self, position: int, result: results.Result) -> bool:
+        """Whether all of it fits."""
         self._room += _FOR_AN_OUTCOME
         # Apart from the response, since a message never frees what it once held.
         result.fill(message := Result())
-        if (size := message.ByteSize()) > self._room:
-            self._shorten(message)
-            size = message.ByteSize()
+        if not (fits := (size := message.ByteSize()) <= self._room):
+            _shorten(message, self._room - _FOR_A_HANDLE, "its handle has them")
+            size = message.ByteSize() + _FOR_A_HANDLE
         self._room -= size
         self.response.results[position].CopyFrom(message)
-
-    def _shorten(self, result: Result) -> None:
-        if result.content:
-            _leave_out_content(result, self._large)
-        if result.ByteSize() > self._room and (size := len(result.data.encode())) > len("null"):
-            result.data = "null"
-            _warn(result, f"{size:,} bytes of data", "Make this call by itself")
-        if result.ByteSize() > self._room:
-            result.ClearField("headers")
-            result.ClearField("attempts")
-            del result.warnings[:-2]
-            if result.HasField("error"):
-                del result.error.violations[1:]
-            _warn(result, "some details", "Make this call by itself")
+        return fits
 
 
-def _leave_out_content(result: Result, large: bool) -> None:
-    size = sum(part.ByteSize() for part in result.content)
-    result.ClearField("content")
-    advice = "Make this call by itself" if large else "Set `large_response`, or call over HTTP,"
-    _warn(result, f"{size:,} bytes of content", advice)
+def _shorten(result: Result, room: int, advice: str) -> None:
+    if result.content:
+        size = sum(part.ByteSize() for part in result.content)
+        result.ClearField("content")
+        _warn(result, f"{size:,} bytes of content", advice)
+    if result.ByteSize() > room and (size := len(result.data.encode())) > len("null"):
+        result.data = "null"
+        if result.HasField("more"):
+            result.more.ClearField("offset")
+        _warn(result, f"{size:,} bytes of data", advice)
+    if result.ByteSize() > room:
+        result.ClearField("headers")
+        result.ClearField("attempts")
+        del result.warnings[:-2]
+        if result.HasField("error"):
+            del result.error.violations[1:]
+        _warn(result, "some details", "a call by itself gets them")
+
+
+def _add_handle(message: Result, kept: results.Result) -> None:
+    if not kept.more:
+        message.warnings.append(kept.warnings[-1])
+    elif not message.HasField("more"):
+        kept.more.fill(message.more)
 
 
 def _warn(result: Result, what: str, advice: str) -> None:
-    said = f"{what} do not fit in this gRPC response. {advice} to get them; "
-    result.warnings.append(
-        str(CallWarning(f"{said}GetCall has those of a write.", WarningKind.CUT))
-    )
+    said = f"{what} do not fit in this gRPC response; {advice}."
+    result.warnings.append(str(CallWarning(said, WarningKind.CUT)))

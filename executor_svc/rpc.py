@@ -1,12 +1,16 @@
 """The executor over gRPC."""
 
 import asyncio
-from collections.abc import AsyncIterator
+import math
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import aclosing
+from functools import partial
+from time import monotonic
 
 from agent_reach.durations import to_seconds
 from agent_reach.errors import ReachError, Reason
 from agent_reach.limits import MAX_ARGUMENT_BYTES
+from agent_reach.results import Result
 from agent_reach.v1 import (
     alert_pb2,
     call_pb2,
@@ -17,18 +21,19 @@ from agent_reach.v1 import (
 )
 from agent_reach.v1 import executor_pb2 as pb
 from executor_svc.events.rpc import EventRpc
-from executor_svc.response_size import BatchResponse, fit_content
+from executor_svc.response_size import BatchResponse, Keep, fit, room_for
 from executor_svc.service import ExecutorService
 from reach_core.access.authenticator import Authenticator
 from reach_core.access.rpcs import require
 from reach_core.catalog.caller import Caller
-from reach_core.executor_api import Invocation
+from reach_core.executor_api import PLAIN, Invocation, View
 from reach_core.serving.handlers import Context, metadata, streaming, unary
 from reach_core.serving.server import REQUEST_TIMEOUT
 from reach_providers.shared.spool import receive_upload
 
 # Of the RPC's deadline, kept back so that the result arrives before it.
 _RETURN_TRIP = 0.05
+_PART_BYTES = 512 * 1024
 
 
 class ExecutorRpc(EventRpc):
@@ -40,6 +45,11 @@ class ExecutorRpc(EventRpc):
         super().end_streams()
         self._service.ledger_service.end_polls()
 
+    def _keeping(
+        self, caller: Caller, capability: str, result: Result, deadline: float = math.inf
+    ) -> Keep:
+        return partial(self._service.results.with_handle, caller, capability, result, deadline)
+
     @unary
     async def Invoke(
         self, caller: Caller, request: pb.InvokeRequest, context: Context
@@ -48,8 +58,9 @@ class ExecutorRpc(EventRpc):
         result = await self._service.invoke(caller, call, by_grpc=True)
         response = pb.InvokeResponse()
         result.fill(response.result)
-        if result.content:
-            fit_content(response, response.result, large=request.call.large_response)
+        if result.content or call.view.for_model:  # no other can be too large
+            keep = self._keeping(caller, call.name, result)
+            await fit(response, response.result, keep, large=request.call.large_response)
         return response
 
     @unary
@@ -75,7 +86,8 @@ class ExecutorRpc(EventRpc):
         result = await self._service.invoke(caller, call)
         response = pb.UploadResponse()
         result.fill(response.result)
-        fit_content(response, response.result, large=asked.large_response)
+        keep = self._keeping(caller, call.name, result)
+        await fit(response, response.result, keep, large=asked.large_response)
         return response
 
     @unary
@@ -88,7 +100,13 @@ class ExecutorRpc(EventRpc):
             for call in calls:
                 call.timeout = _shorter(call.timeout, request)
         batch = BatchResponse(len(calls), large=any(c.large_response for c in request.calls[:1]))
-        await self._service.invoke_batch(caller, calls, batch.put)
+        deadline = math.inf if left is None else monotonic() + left
+
+        def take(position: int, result: Result) -> Awaitable[None]:
+            keep = self._keeping(caller, calls[position].name, result, deadline)
+            return batch.put(position, result, keep)
+
+        await self._service.invoke_batch(caller, calls, take)
         return batch.response
 
     @streaming
@@ -96,10 +114,14 @@ class ExecutorRpc(EventRpc):
         self, caller: Caller, request: pb.InvokeStreamRequest
     ) -> AsyncIterator[pb.InvokeStreamResponse]:
         call = _invocation(request.call, None, request.traceparent)
-        responses = self._service.invoke_stream(caller, call, to_seconds(request.window))
-        async with aclosing(responses):
-            async for response in responses:
-                fit_content(response, response.result, large=request.call.large_response)
+        batches = self._service.invoke_stream(caller, call, to_seconds(request.window))
+        async with aclosing(batches):
+            async for items, result in batches:
+                response = pb.InvokeStreamResponse(items=items)
+                if result:
+                    result.fill(response.result)
+                    keep = self._keeping(caller, call.name, result)
+                    await fit(response, response.result, keep, large=request.call.large_response)
                 yield response
 
     @unary
@@ -112,9 +134,37 @@ class ExecutorRpc(EventRpc):
     async def GetCall(
         self, caller: Caller, request: pb.GetCallRequest, _: Context
     ) -> pb.GetCallResponse:
-        response = await self._service.ledger_service.get_call(caller, request)
-        fit_content(response, response.call.result, large=request.large_response)
+        wait, view = to_seconds(request.wait), View(request.select)
+        row, result = await self._service.get_call(caller, request.call_id, wait, view)
+        response = pb.GetCallResponse(call=self._service.ledger_service.record(caller, row, result))
+        keep = self._keeping(caller, row.capability, result)
+        await fit(response, response.call.result, keep, large=request.large_response)
         return response
+
+    @unary
+    async def ReadResult(
+        self, caller: Caller, request: pb.ReadResultRequest, _: Context
+    ) -> pb.ReadResultResponse:
+        view = View(request.select, request.for_model)
+        result = await self._service.results.read(caller, request.handle, request.offset, view)
+        response = pb.ReadResultResponse()
+        result.fill(response.result)
+        if (size := response.ByteSize()) > room_for(large=request.large_response):
+            raise ReachError(
+                Reason.INVALID_REQUEST,
+                f"This page is a file or one item of {size:,} bytes, too large for this gRPC "
+                "response. Set `large_response`, select a part of it, or use DownloadResult.",
+            )
+        return response
+
+    @streaming
+    async def DownloadResult(
+        self, caller: Caller, request: pb.DownloadResultRequest
+    ) -> AsyncIterator[pb.DownloadResultResponse]:
+        body, media_type, filename = await self._service.results.download(caller, request.handle)
+        yield pb.DownloadResultResponse(media_type=media_type, filename=filename)
+        for start in range(0, len(body), _PART_BYTES):
+            yield pb.DownloadResultResponse(data=body[start : start + _PART_BYTES])
 
     @unary
     async def ListCalls(
@@ -127,7 +177,7 @@ class ExecutorRpc(EventRpc):
         self, caller: Caller, request: pb.ApproveRequest, _: Context
     ) -> pb.ApproveResponse:
         response = await self._service.ledger_service.approve(caller, request)
-        fit_content(response, response.call.result)
+        await fit(response, response.call.result, None, large=False)
         return response
 
     @unary
@@ -277,4 +327,5 @@ def _invocation(call: call_pb2.Call, timeout: float | None, traceparent: str) ->
         to_seconds(call.wait) if call.HasField("wait") else 0.0,
         to_seconds(call.defer) if call.HasField("defer") else 0.0,
         timeout,
+        view=View(call.select, call.for_model) if call.select or call.for_model else PLAIN,
     )

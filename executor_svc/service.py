@@ -1,7 +1,7 @@
 """The executor, free of any transport."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import suppress
 from time import monotonic, time
 from typing import TYPE_CHECKING
@@ -21,13 +21,15 @@ from executor_svc.admission.counters import Counters
 from executor_svc.admission.gate import Gate
 from executor_svc.admission.quotas import Quotas, left_of
 from executor_svc.call.admitting import Admission
+from executor_svc.call.answering import Answering
 from executor_svc.call.claiming import Claims
 from executor_svc.call.due import DueCalls
+from executor_svc.call.handle_arguments import HandleArguments
 from executor_svc.call.invalidation import OutdateCachedReads
 from executor_svc.call.pipeline import Pipeline
 from executor_svc.call.preflight import preflight_response
 from executor_svc.call.settling import Settlement
-from executor_svc.call.streaming import ItemBatcher
+from executor_svc.call.streaming import Items
 from executor_svc.call.verification import VerifyDoubtfulWrite
 from executor_svc.context import Call, Mode
 from executor_svc.credentials.accounts import Accounts
@@ -54,12 +56,14 @@ from executor_svc.learning.learner import Learner
 from executor_svc.learning.service import LearningService
 from executor_svc.ledger.owners import Owner
 from executor_svc.ledger.resumer import Resumer
+from executor_svc.ledger.row import Row
 from executor_svc.ledger.service import LedgerService
 from executor_svc.ledger.writer import Ledger
 from executor_svc.notices.service import NoticeService
 from executor_svc.observer import Observer
 from executor_svc.obstacles import Obstacles
 from executor_svc.probes import Pinger, probe
+from executor_svc.results.service import ResultService
 from executor_svc.runs.runner import Runner
 from executor_svc.settings import ExecutorSettings
 from executor_svc.sources.service import SourceService
@@ -72,7 +76,8 @@ from reach_core.access.identity import caller_of
 from reach_core.access.rpcs import require
 from reach_core.catalog.caller import Caller, CallerIdentity
 from reach_core.catalog.mirror import Mirror
-from reach_core.executor_api import Budget, Invocation, Remaining
+from reach_core.executor_api import PLAIN, Budget, Invocation, Remaining, View
+from reach_core.expressions import selection
 from reach_core.loop_lag import LoopLag
 
 if TYPE_CHECKING:
@@ -136,7 +141,9 @@ class ExecutorService:
         self._tasks = OwnedTasks()
         self._gate = Gate(mirror, lambda: self._ledger.backlog)
         self.meter = CallMeter(self._targets, self._ledger, self._log, self._gate)
+        self.results = ResultService(self.database, mirror)
         self.pipeline = self._make_pipeline(Spans(tracer, self.meter) if tracer else self.meter)
+        self._answering = Answering(self._gate, self.pipeline, self.results)
         due, driving = DueCalls(mirror, self._ledger, self.pipeline), self.pipeline.runner.driving
         self._resumer = Resumer(self._ledger, self._owner, self._tasks, due.handle_due, driving)
         self.ledger_service = LedgerService(self._ledger, self._resumer, due.outdate_reads)
@@ -156,6 +163,7 @@ class ExecutorService:
         claims = Claims(admission, ledger, self._owner, self._tasks)
         attempts = Attempts(self._sender, self._lag, lambda: counters.executors)
         return Pipeline(
+            HandleArguments(mirror, self.results, ledger.large_arguments),
             admission,
             claims,
             cache,
@@ -197,6 +205,7 @@ class ExecutorService:
                 self._targets.forget_idle(monotonic())
                 with suppress(StoreUnavailable):
                     await self._ledger.large_arguments.forget_ended()
+                    await self.results.store.forget_expired()
 
     async def close(self) -> None:
         await self._tasks.finish()
@@ -209,15 +218,19 @@ class ExecutorService:
         await self.notices.close()
         await self.web.close()
         await self.mail.close()
+        self.results.close()
         await self.database.close()
         self._owner.close()
 
     async def invoke(self, caller: Caller, call: Invocation, *, by_grpc: bool = False) -> Result:
         require(caller, "Invoke")
-        return await self._gate.run(Call(caller, call), self.pipeline.run, by_grpc=by_grpc)
+        return await self._answering.answer(Call(caller, call), by_grpc=by_grpc)
 
     async def invoke_batch(
-        self, caller: Caller, calls: Sequence[Invocation], take: Callable[[int, Result], None]
+        self,
+        caller: Caller,
+        calls: Sequence[Invocation],
+        take: Callable[[int, Result], Awaitable[None]],
     ) -> None:
         """`take` gets each result with its position as soon as it is there, so none pile up."""
         require(caller, "InvokeBatch")
@@ -229,7 +242,7 @@ class ExecutorService:
             call.batch = ids
 
         async def run(position: int, call: Call) -> None:
-            take(position, await self._gate.run(call, self.pipeline.run, by_grpc=True))
+            await take(position, await self._answering.answer(call, by_grpc=True))
 
         try:
             await asyncio.gather(*(run(*each) for each in enumerate(batch)))
@@ -240,19 +253,27 @@ class ExecutorService:
 
     def invoke_stream(
         self, caller: Caller, invocation: Invocation, window: float
-    ) -> AsyncGenerator[pb.InvokeStreamResponse, None]:
+    ) -> AsyncGenerator[Items, None]:
         require(caller, "InvokeStream")
-        call, outlet = Call(caller, invocation), ItemBatcher(window)
-        call.emit = outlet.put
-        return outlet.stream(self._gate.run(call, self.pipeline.run, by_grpc=True))
+        return self._answering.stream(Call(caller, invocation), window)
 
     async def preflight(self, caller: Caller, call: Invocation) -> pb.PreflightResponse:
         require(caller, "Preflight")
         dry = Call(caller, call, Mode.DRY)
         return preflight_response(dry, await self.pipeline.run(dry), self._mirror.catalog)
 
-    async def result_of(self, caller: Caller, call_id: str, wait: float = 0.0) -> Result:
-        return await self.ledger_service.result_of(caller, call_id, wait)
+    async def result_of(
+        self, caller: Caller, call_id: str, wait: float = 0.0, view: View = PLAIN
+    ) -> Result:
+        return (await self.get_call(caller, call_id, wait, view))[1]
+
+    async def get_call(
+        self, caller: Caller, call_id: str, wait: float, view: View
+    ) -> tuple[Row, Result]:
+        if view.select:
+            selection(view.select)
+        row, result = await self.ledger_service.result_of(caller, call_id, wait, view.source)
+        return row, await self.results.present(caller, row.capability, result, view)
 
     async def cancel(self, caller: Caller, request_id: str) -> None:
         await self.ledger_service.cancel(caller, request_id)

@@ -26,7 +26,7 @@ GROUPS = {
     "sources": ("sync",),
     "importing": ("import",),
     "scaffold": ("new", "schema"),
-    "calls": ("find", "call"),
+    "calls": ("find", "call", "result"),
     "do": ("do",),
     "ledger": ("calls", "approve", "deny", "resolve"),
     "audit": ("audit", "trace"),

@@ -16,6 +16,9 @@ from agent_reach.limits import MAX_ARGUMENT_BYTES, TOO_LARGE
 _MAX_ARGUMENT_BYTES, _MAX_SECRET_BYTES = 2 * MAX_ARGUMENT_BYTES, 1024 * 1024
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document, for errors too.")]
+Select = Annotated[
+    str, typer.Option("--select", metavar="JMESPATH", help="Only this part of the data.")
+]
 Env = Annotated[
     str,
     typer.Option(

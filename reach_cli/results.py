@@ -1,11 +1,12 @@
 """A result in words. Data goes to stdout, so that it can be piped, and the rest to stderr."""
 
+import shlex
 from collections.abc import Iterable
 
 from agent_reach.content import base64_of, is_too_long, summary, text_of
 from agent_reach.durations import roughly
 from agent_reach.errors import shorten
-from agent_reach.results import Candidate, Failure, Outcome, Preflight, Result
+from agent_reach.results import Candidate, Failure, More, Outcome, Preflight, Result
 from reach_cli.output import Styled, print_json, print_table, say, state
 
 Detail = tuple[str, str]
@@ -37,6 +38,7 @@ def print_result(result: Result, *, saved: str = "") -> None:
     details += [("warning", each) for each in result.warnings]
     details += result.headers.items()
     details += [("saved", saved)] if saved else _content(result)
+    details += _more(result.more) if result.more and not saved else []
     print_details([*details, ("etag", result.etag), ("note", result.note), *_next_steps(result)])
 
 
@@ -97,6 +99,13 @@ def _content(result: Result) -> list[Detail]:
         elif not result.ok and (text := text_of(part)) and result.error:
             details.append(("said", "" if text in result.error.message else shorten(text, 2000)))
     return details
+
+
+def _more(more: More) -> list[Detail]:
+    command = f"reach result {more.handle}"
+    select = f" --select {shlex.quote(more.select)}" if more.select else ""
+    page = " --select JMESPATH" if more.offset is None else f"{select} --offset {more.offset}"
+    return [("to read on", command + page), ("to save it all", f"{command} --output FILE")]
 
 
 def _advice(failure: Failure) -> list[Detail]:

@@ -6,6 +6,9 @@ from pathlib import Path
 
 import typer
 
+from agent_reach.client import AsyncClient
+from agent_reach.connection import finish
+from agent_reach.content import base64_of, is_too_long
 from agent_reach.errors import ReachError, Reason
 from agent_reach.results import Result
 
@@ -35,15 +38,27 @@ def replace_file(path: Path, text: str) -> None:
         raise ReachError(Reason.INVALID_REQUEST, message) from None
 
 
-def save(result: Result, path: Path) -> str:
+def save(result: Result, path: Path, client: AsyncClient) -> str:
     """Returns what was done, in words."""
     try:
-        body = result.body()
+        has_whole = any(is_too_long(part) or base64_of(part) for part in result.content)
+        if result.more and not has_whole:
+            return save_file(finish(client.download(result.more.handle)).body, path)
+        return save_file(result.body(), path)
+    except (ValueError, ReachError) as error:
+        cause = error.message.rstrip(".") if isinstance(error, ReachError) else error
+        message = f"Call {result.call_id} was OK, but its answer was not saved: {cause}."
+        raise ReachError(Reason.INVALID_REQUEST, f"{message} --json prints it.") from None
+
+
+def save_file(body: bytes, path: Path) -> str:
+    try:
         if str(path) == "-":
             sys.stdout.buffer.write(body)
         else:
             path.write_bytes(body)
-    except (ValueError, OSError) as error:
-        message = f"Call {result.call_id} was OK, but its answer was not saved: {error}."
-        raise ReachError(Reason.INVALID_REQUEST, f"{message} --json prints it whole.") from None
+    except OSError as error:
+        raise ReachError(
+            Reason.INVALID_REQUEST, f"Cannot write {path}: {error.strerror}."
+        ) from None
     return f"{len(body):,} bytes to {'standard output' if str(path) == '-' else path}"

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 from agent_reach.errors import ReachError
 from agent_reach.resources import Quota
 from agent_reach.resources.credential import Secret
-from agent_reach.results import Result
+from agent_reach.results import File, Result
 from reach_core.access.connections import Connections
 from reach_core.access.grants import Grants
 from reach_core.catalog.caller import Caller
@@ -18,6 +18,18 @@ from reach_core.web import Web
 
 # Returns when the caller has hung up, as ASGI's `receive` does once the body is read.
 Disconnected = Callable[[], Awaitable[object]]
+
+
+class View(NamedTuple):
+    """How a caller wants a result. It has no bearing on what is sent, cached or recorded."""
+
+    select: str = ""
+    for_model: bool = False
+    # Set for a login that is limited to the cards `SOURCE.*`.
+    source: str = ""
+
+
+PLAIN = View()
 
 
 @dataclass(slots=True)
@@ -46,6 +58,7 @@ class Invocation:
     dialogue: Dialogue | None = None
     # Set by a call that subscribes to changes.
     listener: Listener | None = None
+    view: View = PLAIN
 
 
 class Budget(NamedTuple):
@@ -97,7 +110,21 @@ class Mail(Protocol):
     async def subscribed(self, session: str) -> list[str]: ...
 
 
+class Results(Protocol):
+    """Results on their way to a caller, and those that are kept behind handles."""
+
+    async def present(self, caller: Caller, capability: str, result: Result, view: View) -> Result:
+        """`capability` is empty for a result that is of no card."""
+
+    async def read(self, caller: Caller, handle: str, offset: int, view: View) -> Result: ...
+
+    async def download(self, caller: Caller, handle: str) -> File: ...
+
+
 class ExecutorApi(Protocol):
+    @property
+    def results(self) -> Results: ...
+
     @property
     def mail(self) -> Mail: ...
 
@@ -118,7 +145,9 @@ class ExecutorApi(Protocol):
 
     async def invoke(self, caller: Caller, call: Invocation) -> Result: ...
 
-    async def result_of(self, caller: Caller, call_id: str, wait: float = 0.0) -> Result: ...
+    async def result_of(
+        self, caller: Caller, call_id: str, wait: float = 0.0, view: View = PLAIN
+    ) -> Result: ...
 
     async def cancel(self, caller: Caller, request_id: str) -> None:
         """The caller will not read that call's result. A write still runs to its end."""

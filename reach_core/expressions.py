@@ -9,7 +9,8 @@ from cel_expr_python.ext import ext_strings
 from jmespath.exceptions import JMESPathError
 from jmespath.functions import Functions
 
-from agent_reach.errors import shorten
+from agent_reach.errors import ReachError, Reason, shorten
+from agent_reach.limits import MAX_SELECT_CHARACTERS
 from agent_reach.numbers import rounded
 from reach_core import cel_limits, code_comparison
 from reach_core.exact_jmespath import (
@@ -105,6 +106,19 @@ class Projection:
 
 condition = lru_cache(maxsize=4096)(Condition)
 projection = lru_cache(maxsize=4096)(Projection)
+# Apart, so that callers neither push out the cards' expressions nor hold much memory.
+_callers_projection = lru_cache(maxsize=128)(Projection)
+
+
+def selection(text: str) -> Projection:
+    """A caller's `select`. Raises the `ReachError` that refuses the request."""
+    try:
+        if len(text) > MAX_SELECT_CHARACTERS:
+            raise ValueError(f"longer than {MAX_SELECT_CHARACTERS:,} characters")
+        return _callers_projection(text)
+    except ValueError as error:
+        message = f"`select` is refused: {shorten(str(error), 400).rstrip('.')}. Nothing was sent."
+        raise ReachError(Reason.INVALID_REQUEST, message) from None
 
 
 @cache

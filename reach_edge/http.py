@@ -1,7 +1,8 @@
 """The JSON API, in plain ASGI: a web framework would cost more than the call itself."""
 
 import math
-from urllib.parse import parse_qsl
+import re
+from urllib.parse import parse_qsl, quote
 
 from msgspec import UNSET
 from msgspec.structs import asdict, replace
@@ -12,20 +13,28 @@ from agent_reach.durations import parse_duration
 from agent_reach.errors import ReachError, Reason
 from agent_reach.limits import MAX_ARGUMENT_BYTES, SMALL_ARGUMENT_BYTES
 from agent_reach.reasons import meaning_of
-from agent_reach.results import Failure, Outcome, Result
+from agent_reach.results import Failure, File, Outcome, Result
 from reach_core.access.authenticator import Authenticator
-from reach_core.executor_api import Invocation
+from reach_core.executor_api import Invocation, View
 from reach_core.serving.handlers import public_error
 from reach_core.telemetry.metrics import CONTENT_TYPE, Metrics
 from reach_edge.asgi import login_of, read_body, respond
 from reach_edge.context import EdgeContext
 from reach_edge.find import read_find
 
-_CALL, _CALLS = "/v1/call/", "/v1/calls/"
+_CALL, _CALLS, _RESULTS, _FILE = "/v1/call/", "/v1/calls/", "/v1/results/", "/file"
 _NO_ROUTE = (
-    "The routes are POST /v1/find, POST /v1/call/NAME, GET /v1/calls/CALL_ID and GET /metrics; "
+    "The routes are POST /v1/find, POST /v1/call/NAME, GET /v1/calls/CALL_ID, "
+    "GET /v1/results/HANDLE, GET /v1/results/HANDLE/file and GET /metrics; "
     "/openapi.json describes them."
 )
+# The bytes are a provider's, and this origin also serves the console.
+_NEVER_RENDERED = (
+    (b"x-content-type-options", b"nosniff"),
+    (b"content-security-policy", b"sandbox; default-src 'none'"),
+    (b"cache-control", b"no-store"),
+)
+_is_active = re.compile(r"html|xml|script|css|multipart", re.IGNORECASE).search
 
 
 def status_of(result: Result) -> int:
@@ -67,8 +76,17 @@ class HttpEdge:
                 call.disconnected = receive
                 result = await self._context.calls.invoke(caller, call)
             elif method == "GET" and path.startswith(_CALLS):
-                wait = _invocation(scope, {}).wait
-                result = await self._context.calls.result_of(caller, path[len(_CALLS) :], wait)
+                asked_of, call_id = _invocation(scope, {}), path[len(_CALLS) :]
+                result = await self._context.calls.result_of(
+                    caller, call_id, asked_of.wait, asked_of.view
+                )
+            elif method == "GET" and path.startswith(_RESULTS):
+                results, handle = self._context.calls.results, path[len(_RESULTS) :]
+                if handle.endswith(_FILE):
+                    _page_asked(scope, takes=())
+                    await _send_file(send, await results.download(caller, handle[: -len(_FILE)]))
+                    return
+                result = await results.read(caller, handle, *_page_asked(scope))
             elif method == "POST" and path == "/v1/find":
                 if scope["query_string"]:
                     raise ReachError(Reason.INVALID_REQUEST, "Give find's options in the body.")
@@ -95,6 +113,24 @@ async def _answer(send: Send, result: Result) -> None:
     await respond(send, status, body, *headers)
 
 
+async def _send_file(send: Send, file: File) -> None:
+    kind = "application/octet-stream" if _is_active(file.media_type) else file.media_type
+    disposition = f"attachment; filename*=UTF-8''{quote(file.filename, safe='')}".encode()
+    headers = (b"content-disposition", disposition), *_NEVER_RENDERED
+    await respond(send, 200, file.body, *headers, kind=kind.encode())
+
+
+def _page_asked(scope: Scope, takes: tuple[str, ...] = ("select", "offset")) -> tuple[int, View]:
+    query = dict(parse_qsl(scope["query_string"].decode(errors="replace")))
+    if not query.keys() <= {*takes}:
+        raise ReachError(
+            Reason.INVALID_REQUEST, f"The query takes {' and '.join(takes) or 'nothing'}."
+        )
+    if not ((offset := query.get("offset", "0")).isdecimal() and len(offset) < 16):
+        raise ReachError(Reason.INVALID_REQUEST, "In the query, offset is a whole number from 0.")
+    return int(offset), View(query.get("select", ""))
+
+
 def _invocation(scope: Scope, headers: dict[bytes, bytes]) -> Invocation:
     call = Invocation(scope["path"][len(_CALL) :])
     if key := headers.get(b"idempotency-key"):
@@ -116,11 +152,13 @@ def _read_options(call: Invocation, query: str) -> None:
         for name, value in parse_qsl(query):
             if name in ("env", "intent"):
                 setattr(call, name, value)
+            elif name == "select":
+                call.view = View(value)
             elif name in ("timeout", "wait", "defer"):
                 setattr(call, name, parse_duration(value))
             else:
                 raise ValueError(
-                    f"{name[:40]!r} is not env, intent, timeout, wait or defer; "
+                    f"{name[:40]!r} is not env, intent, select, timeout, wait or defer; "
                     "arguments go in the body"
                 )
     except ValueError as error:

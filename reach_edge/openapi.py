@@ -11,7 +11,7 @@ from starlette.types import ASGIApp
 from agent_reach import jsontext
 from agent_reach.errors import Reason
 from agent_reach.login import SESSION, WORKSPACE
-from agent_reach.results import Failure, Found, Outcome, Result
+from agent_reach.results import Failure, Found, More, Outcome, Result
 from reach_edge.context import EdgeContext
 from reach_edge.find import FindRequest
 from reach_edge.http import status_of
@@ -23,6 +23,8 @@ _ABOUT = (
     "`outcome` and `error.reason`, which say more than the status. New reasons may appear."
 )
 _TEXT = {"type": "string"}
+_SELECT = "JMESPath that picks from the data, after the card's own shaping."
+_HANDLE = "From a result's `more`."
 _SCHEMAS = "#/components/schemas/{name}"
 # Statuses that any request can get before it reaches a capability.
 _REFUSALS = (400, 401, 403, 404, 429, 500, 503, 504)
@@ -43,6 +45,8 @@ def document() -> Json:
             "/v1/find": _path("post", _find()),
             "/v1/call/{name}": _path("post", _call()),
             "/v1/calls/{call_id}": _path("get", _get_call()),
+            "/v1/results/{handle}": _path("get", _read_result()),
+            "/v1/results/{handle}/file": _path("get", _download()),
             "/metrics": _path("get", _metrics()),
         },
         "components": {
@@ -81,6 +85,7 @@ def _call() -> Json:
             _parameter("path", "name", "The capability, or NAME@2 to pin a major version."),
             _parameter("query", "env", "Needed if the caller can reach several environments."),
             _parameter("query", "intent", "What the agent was trying to do, for the record."),
+            _parameter("query", "select", _SELECT),
             _parameter("query", "timeout", "Shortens the card's deadline, as in 1.5s."),
             _parameter("query", "wait", "How long to wait for a spent quota, as in 5s."),
             _parameter("query", "defer", "How long to park a call that must wait, as in 2h."),
@@ -105,8 +110,35 @@ def _get_call() -> Json:
         "parameters": [
             _parameter("path", "call_id", "From the call's result."),
             _parameter("query", "wait", "How long to wait while it is PENDING; at most 60s."),
+            _parameter("query", "select", _SELECT),
         ],
         "responses": _answers(*_meanings()),
+    }
+
+
+def _read_result() -> Json:
+    offset = _parameter("query", "offset", "Items of a list, or characters of a text, to skip.")
+    return {
+        "operationId": "readResult",
+        "summary": "A page of a result that has `more`. Its provider is not called again.",
+        "parameters": [
+            _parameter("path", "handle", _HANDLE),
+            _parameter("query", "select", f"{_SELECT} It comes before the offset."),
+            offset | {"schema": {"type": "integer", "minimum": 0}},
+        ],
+        "responses": _answers(200, *_REFUSALS),
+    }
+
+
+def _download() -> Json:
+    return {
+        "operationId": "downloadResult",
+        "summary": "The whole of such a result: its file, else its text, else its data as JSON.",
+        "parameters": [_parameter("path", "handle", _HANDLE)],
+        "responses": {
+            "200": {"description": "An attachment.", "content": {"*/*": {}}},
+            **_answers(*_REFUSALS),
+        },
     }
 
 
@@ -125,7 +157,7 @@ def _schemas() -> Json:
     for name, schema in schemas.items():
         if "enum" in schema:
             schema["type"] = "string"
-        elif name != FindRequest.__name__:  # responses include fields that have their default
+        elif name not in (FindRequest.__name__, More.__name__):  # they have all their fields
             schema["required"] = list(schema["properties"])
             for field in schema["properties"].values():
                 field.pop("default", None)

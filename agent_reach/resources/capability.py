@@ -4,6 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, StringConstraints, field_validator, model_validator
 
+from agent_reach.limits import LEAST_MODEL_BYTES, MOST_MODEL_BYTES
 from agent_reach.messages import from_plain
 from agent_reach.resources.base import (
     Choice,
@@ -77,11 +78,15 @@ class Freshness(Model):
         return zone and known_zone(zone)
 
 
+ModelBytes = Annotated[int, Field(ge=LEAST_MODEL_BYTES, le=MOST_MODEL_BYTES)]
+
+
 class ResultShape(Model):
     select: str = ""
     note: str = ""
     convert: dict[FieldPath, Conversion] = {}
     max_bytes: Annotated[int, Field(ge=64, le=MAX_RESULT_BYTES)] | None = None
+    model_bytes: ModelBytes | None = None
     headers: Annotated[list[HeaderName], Field(max_length=32)] = []
     hide: Annotated[list[FieldName], Field(max_length=200)] = []
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, PlainSerializer, model_validator
 
 from agent_reach.resources.base import Choice, Model, Name, Pattern, Resource, Scope, matching
-from agent_reach.resources.capability import Effect
+from agent_reach.resources.capability import Effect, ModelBytes
 from agent_reach.resources.credential import Secret
 
 Host = Annotated[
@@ -60,6 +60,8 @@ class Principal(Resource):
     require_session: bool = False
     # It is one person's own, who may then confirm its destructive calls in their MCP client.
     personal: bool = False
+    # The most text that its model gets of one result. A card's smaller limit holds.
+    model_bytes: ModelBytes | None = None
 
 
 class Issuer(Resource):

@@ -7,7 +7,8 @@ from agent_reach import jsontext
 from agent_reach.errors import ReachError, Reason, did_you_mean, shorten
 from agent_reach.numbers import rounded
 from agent_reach.repeat_keys import repeated_call
-from agent_reach.tools.definitions import Format
+from agent_reach.tools.definitions import Format, with_select
+from agent_reach.tools.generic import READ_RESULT, ReadResult, define_generic
 from agent_reach.v1 import router_pb2
 
 
@@ -22,8 +23,12 @@ class Tools(list[Any]):
         env: str = "",
         session: str = "",
         message: str = "",
+        select: bool = False,
     ) -> None:
-        self.offered = {tool.name: tool for tool in offered}
+        self.offered = {tool.name: with_select(tool, form) if select else tool for tool in offered}
+        # The name of the tool that reads on in a result. A capability keeps its own.
+        self.reader = f"reach--{READ_RESULT}" if READ_RESULT in self.offered else READ_RESULT
+        self._lists_reader = False
         self.format, self.env, self.session = form, env, session
         # Why these tools may not serve the intent, or which of a whole list are stopped now.
         self.message = message
@@ -31,6 +36,22 @@ class Tools(list[Any]):
         if form is Format.GEMINI and definitions:
             definitions = [{"functionDeclarations": definitions}]
         super().__init__(definitions)
+        if select and definitions:
+            self.list_reader()
+
+    def list_reader(self) -> None:
+        """Adds that tool to this list. Until a result has `more`, it would only cost tokens."""
+        if self._lists_reader:
+            return
+        self._lists_reader = True
+        definition = jsontext.decode(
+            define_generic(READ_RESULT, ReadResult, self.format).definition
+        )
+        definition.get("function", definition)["name"] = self.reader
+        if self.format is not Format.GEMINI:
+            self.append(definition)
+        elif self:
+            self[0]["functionDeclarations"].append(definition)
 
     def named(self, name: str) -> router_pb2.Tool:
         if tool := self.offered.get(name):
@@ -71,6 +92,14 @@ def split_key(tool: router_pb2.Tool, given: dict[str, Any]) -> tuple[dict[str, A
     if not isinstance(key, str | None):
         raise ReachError(Reason.INVALID_ARGUMENTS, f"{tool.key_argument} must be a string.")
     return {tool.renamed.get(name) or name: each for name, each in arguments.items()}, key or ""
+
+
+def pop_select(tool: router_pb2.Tool, arguments: dict[str, Any]) -> str:
+    """Takes `select` out of a capability's arguments, if its tool offers one."""
+    select = arguments.pop(tool.select_argument, None) if tool.select_argument else None
+    if not isinstance(select, str | None):
+        raise ReachError(Reason.INVALID_ARGUMENTS, f"{tool.select_argument} must be a string.")
+    return select or ""
 
 
 def read_calls(reply: Any) -> list[ToolCall]:

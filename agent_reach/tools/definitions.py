@@ -33,6 +33,10 @@ KEY_SCHEMA = {
     "description": "A unique name for this one write. Send the same again when you retry it; "
     "use a new one only to do it a second time on purpose.",
 }
+SELECT_SCHEMA = {
+    "type": "string",
+    "description": "JMESPath that picks from the answer, like items[].{id: id, name: name}",
+}
 # Anthropic's rule serves for the others too, since MCP hosts pass definitions on.
 _ARGUMENT_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}").fullmatch
 _GEMINI_ARGUMENT_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}").fullmatch
@@ -122,6 +126,29 @@ def with_supplies(
     copy.definition = jsontext.encode(definition).decode()
     for other, argument in supplied:
         copy.supplies.add(capability=other.capability, argument=argument)
+    return copy
+
+
+def with_select(tool: router_pb2.Tool, form: Format) -> router_pb2.Tool:
+    """A copy that also takes `select`, under a name that its capability cannot mean."""
+    definition = jsontext.decode(tool.definition)
+    function = definition.get("function", definition)
+    if "parametersJsonSchema" in function:  # Gemini's form for any arguments at all
+        return tool
+    field = {Format.ANTHROPIC: "input_schema", Format.MCP: "inputSchema"}.get(form, "parameters")
+    added: Json = {"type": "object", "properties": {"select": SELECT_SCHEMA}}
+    added = gemini_schema(added) if form is Format.GEMINI else added
+    schema = function.setdefault(field, added | {"properties": {}})
+    is_taken = "select" in schema["properties"] or schema.get("additionalProperties")
+    copy = router_pb2.Tool()
+    copy.CopyFrom(tool)
+    copy.select_argument = (
+        _free_name("reach_select", {*schema["properties"]}) if is_taken else "select"
+    )
+    schema["properties"] = schema["properties"] | {
+        copy.select_argument: added["properties"]["select"]
+    }
+    copy.definition = jsontext.encode(definition).decode()
     return copy
 
 

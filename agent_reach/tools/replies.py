@@ -1,15 +1,17 @@
 """From results to the messages that a model reads."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
-from agent_reach import jsontext
+from agent_reach import handles, jsontext
+from agent_reach.call_warnings import LEFT_OUT
 from agent_reach.content import (
     Part,
     base64_of,
     fields_of,
+    files_in,
     is_read_from,
     is_too_long,
     summary,
@@ -17,9 +19,10 @@ from agent_reach.content import (
     without_binary,
 )
 from agent_reach.errors import Reason
-from agent_reach.results import Outcome, Result
+from agent_reach.results import More, Outcome, Result
 from agent_reach.tools.calls import ToolCall
 from agent_reach.tools.definitions import Format
+from agent_reach.tools.generic import READ_RESULT
 from agent_reach.tools.names import alias
 from agent_reach.tools.schemas import Json
 
@@ -57,20 +60,36 @@ _NEXT_WITH_REPEAT_KEY = {
 }
 # What Anthropic, OpenAI and Gemini take in a tool's result. Any other would fail the request.
 _IMAGES = ("image/png", "image/jpeg", "image/webp")
+_MCP_IMAGES = (*_IMAGES, "image/gif")
 _LONGEST_IMAGE = 5 * 1024 * 1024
 
 
-class Replies(list[Any]):
-    """The messages that answer a model's calls. `results` has each result whole, files included."""
+class Reader(NamedTuple):
+    """How a model reads on: the tool to call, and the prefix of its arguments' names."""
 
-    def __init__(self, form: Format, answers: Sequence[tuple[ToolCall, str, Result]]) -> None:
+    tool: str = READ_RESULT
+    prefix: str = ""
+
+
+USUAL_READER = Reader()
+
+
+class Replies(list[Any]):
+    """The messages that answer a model's calls. `results` has each result, files included."""
+
+    def __init__(
+        self,
+        form: Format,
+        answers: Sequence[tuple[ToolCall, str, Result]],
+        reader: Reader = USUAL_READER,
+    ) -> None:
         self.results = [result for _, _, result in answers]
         super().__init__(
-            messages(form, [(call, report(name, each)) for call, name, each in answers])
+            messages(form, [(call, report(name, each, reader)) for call, name, each in answers])
         )
 
 
-def report(capability: str, result: Result) -> Json:
+def report(capability: str, result: Result, reader: Reader = USUAL_READER) -> Json:
     """A result for a model: the data with its source and time, or the failure and what to do."""
     told: Json = {"outcome": str(result.outcome)}
     if result.ok or result.data is not None:
@@ -91,7 +110,53 @@ def report(capability: str, result: Result) -> Json:
             told[name] = value
     if result.content and (shown := [part for part in result.content if not is_too_long(part)]):
         told["content"] = shown
+    if result.more:
+        told["more"] = msgspec.to_builtins(result.more)
+        told["next"] = f"{told.get('next', '')} {how_to_read_on(result, reader)}".lstrip()
     return told
+
+
+def how_to_read_on(result: Result, reader: Reader) -> str:
+    more, prefix = result.more, reader.prefix
+    assert more is not None
+    said = []
+    if files := files_in(result.content):
+        said.append(
+            f"To give a tool {'the' if len(files) == 1 else 'the first'} file, pass "
+            f'{{"handle": "{_file_handle(more, 1, len(files))}"}} as the argument.'
+        )
+    if not files or any(each.startswith(LEFT_OUT) for each in result.warnings):
+        call = (
+            f'This is only a part. For more, call {reader.tool} with {prefix}handle "{more.handle}"'
+        )
+        if more.offset is not None:
+            same = f" and the same {prefix}select" if more.select else ""
+            said.append(
+                f"{call}, {prefix}offset {more.offset}{same}. "
+                f"A {prefix}select (JMESPath) can filter or count all of it instead."
+            )
+        else:
+            said.append(
+                f"{call} and a {prefix}select (JMESPath) for what you need. "
+                f"Add an {prefix}offset to page through a list or a text that you select."
+            )
+    return " ".join(said)
+
+
+def _file_handle(more: More, number: int, count: int) -> str:
+    return more.handle if count == 1 else handles.of_part(more.handle, number)
+
+
+def model_size(result: Result) -> int:
+    """The most bytes of text that a model may read of it, in any format."""
+    told = report("", result)
+    facts, texts, _ = _split(told, images=())
+    structured = {key: each for key, each in told.items() if key != "content"}
+    if not result.ok:  # then a door may show the data even if the text repeats it
+        facts |= structured
+    said = (result.mcp or {}).get("error", {}).get("message", "")
+    text = len(jsontext.encode(facts)) + sum(len(each.encode()) + 2 for each in [*texts, str(said)])
+    return max(text, len(jsontext.encode(structured)))
 
 
 def _next_step(result: Result) -> str:
@@ -117,8 +182,10 @@ def mcp_result(told: Json) -> Json:
     parts: list[Part] = []
     structured = facts = told
     if "content" in told:
-        parts, facts = told["content"], _facts(told)
-        structured = {key: each for key, each in told.items() if key != "content"}
+        parts = [part for part in told["content"] if _is_viewable(part, _MCP_IMAGES)]
+        files = _files(told, _MCP_IMAGES)
+        facts = _facts(told) | files
+        structured = {key: each for key, each in told.items() if key != "content"} | files
     return {
         "content": [{"type": "text", "text": _text(facts)}, *parts],
         "structuredContent": structured,
@@ -139,7 +206,7 @@ def messages(form: Format, answers: Sequence[tuple[ToolCall, Json]]) -> list[Any
 def _part(form: Format, call: ToolCall, told: Json) -> Json:
     if form is Format.MCP:
         return dict(_builtins(mcp_result(told)))
-    facts, texts, images = _split(told, takes_images=form is not Format.OPENAI)
+    facts, texts, images = _split(told, images=() if form is Format.OPENAI else _IMAGES)
     if form is Format.GEMINI:
         return {"functionResponse": _for_gemini(call, facts, texts, images)}
     text = "\n\n".join([_text(facts), *texts])
@@ -168,20 +235,37 @@ def _for_gemini(call: ToolCall, facts: Json, texts: list[str], images: list[Imag
     return answer | ({"id": call.id} if call.id else {}) | ({"parts": parts} if parts else {})
 
 
-def _split(told: Json, *, takes_images: bool) -> tuple[Json, list[str], list[Image]]:
+def _split(told: Json, *, images: tuple[str, ...]) -> tuple[Json, list[str], list[Image]]:
     """The facts, the texts and the images. The facts list what the vendor cannot be shown."""
-    facts, texts, images = _facts(told), [], []
+    facts, texts, shown = _facts(told) | _files(told, images), [], []
     for part in told.get("content", ()):
         kind, encoded = fields_of(part).get("mimeType", ""), base64_of(part)
         if (text := text_of(part)) is not None:
             texts.append(text)
         elif encoded is None:
             facts.setdefault("links", []).append(part)
-        elif takes_images and kind in _IMAGES and len(encoded) <= _LONGEST_IMAGE:
-            images.append((kind, encoded))
-        else:
-            facts.setdefault("files_not_shown", []).append(summary(part))
-    return facts, texts, images
+        elif _is_viewable(part, images):
+            shown.append((kind, encoded))
+    return facts, texts, shown
+
+
+def _is_viewable(part: Part, images: tuple[str, ...]) -> bool:
+    if (encoded := base64_of(part)) is None:
+        return True
+    return fields_of(part).get("mimeType") in images and len(encoded) <= _LONGEST_IMAGE
+
+
+def _files(told: Json, images: tuple[str, ...]) -> Json:
+    """The files that the model is not shown. If there are several, each has a handle of its own."""
+    listed: Json = {}
+    files, more = files_in(told.get("content", [])), "more" in told and More(**told["more"])
+    for number, part in enumerate(files, 1):
+        handle = {"handle": _file_handle(more, number, len(files))} if more else {}
+        if not _is_viewable(part, images):
+            listed.setdefault("files_not_shown", []).append(summary(part) | handle)
+        elif more and len(files) > 1:
+            listed.setdefault("images", []).append(handle)
+    return listed
 
 
 def _facts(told: Json) -> Json:

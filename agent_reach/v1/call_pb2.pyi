@@ -85,6 +85,8 @@ class Call(_message.Message):
     WAIT_FIELD_NUMBER: _builtins.int
     DEFER_FIELD_NUMBER: _builtins.int
     LARGE_RESPONSE_FIELD_NUMBER: _builtins.int
+    SELECT_FIELD_NUMBER: _builtins.int
+    FOR_MODEL_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """A capability's name, or `name@2` to pin a major version."""
     arguments: _builtins.str
@@ -103,6 +105,12 @@ class Call(_message.Message):
     """The client takes messages of up to 64 MiB. Default: `content` that would take the response past
     gRPC's usual 4 MiB is left out, with a warning.
     """
+    select: _builtins.str
+    """JMESPath of at most 2,000 characters over the data, or over each item of a stream. It runs after
+    the card's own shaping, and is no part of a write's identity. Default: all of the data.
+    """
+    for_model: _builtins.bool
+    """A model will read the result, so hold it to the model's limit, and give its files a handle."""
     @_builtins.property
     def timeout(self) -> _duration_pb2.Duration:
         """Shortens the card's deadline, as the RPC's own deadline does."""
@@ -130,10 +138,12 @@ class Call(_message.Message):
         wait: _duration_pb2.Duration | None = ...,
         defer: _duration_pb2.Duration | None = ...,
         large_response: _builtins.bool = ...,
+        select: _builtins.str = ...,
+        for_model: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["defer", b"defer", "timeout", b"timeout", "wait", b"wait"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "defer", b"defer", "env", b"env", "expected_version", b"expected_version", "idempotency_key", b"idempotency_key", "intent", b"intent", "large_response", b"large_response", "name", b"name", "timeout", b"timeout", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "defer", b"defer", "env", b"env", "expected_version", b"expected_version", "for_model", b"for_model", "idempotency_key", b"idempotency_key", "intent", b"intent", "large_response", b"large_response", "name", b"name", "select", b"select", "timeout", b"timeout", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -184,6 +194,7 @@ class Result(_message.Message):
     WAITING_FOR_FIELD_NUMBER: _builtins.int
     CONTENT_FIELD_NUMBER: _builtins.int
     HEADERS_FIELD_NUMBER: _builtins.int
+    MORE_FIELD_NUMBER: _builtins.int
     outcome: Global___Outcome.ValueType
     data: _builtins.str
     """JSON text, in which numbers keep the provider's digits. Set when the outcome is OK. Beside an
@@ -230,6 +241,10 @@ class Result(_message.Message):
         the card names.
         """
 
+    @_builtins.property
+    def more(self) -> Global___More:
+        """Set when this is only a part of the answer, or stands for a file."""
+
     def __init__(
         self,
         *,
@@ -252,14 +267,53 @@ class Result(_message.Message):
         waiting_for: _builtins.str = ...,
         content: _abc.Iterable[Global___Content] | None = ...,
         headers: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        more: Global___More | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "more", b"more"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of", "attempts", b"attempts", "cached", b"cached", "call_id", b"call_id", "content", b"content", "data", b"data", "entrypoint", b"entrypoint", "env", b"env", "error", b"error", "etag", b"etag", "headers", b"headers", "note", b"note", "outcome", b"outcome", "replayed", b"replayed", "trace_id", b"trace_id", "used_fallback", b"used_fallback", "version", b"version", "waiting_for", b"waiting_for", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of", "attempts", b"attempts", "cached", b"cached", "call_id", b"call_id", "content", b"content", "data", b"data", "entrypoint", b"entrypoint", "env", b"env", "error", b"error", "etag", b"etag", "headers", b"headers", "more", b"more", "note", b"note", "outcome", b"outcome", "replayed", b"replayed", "trace_id", b"trace_id", "used_fallback", b"used_fallback", "version", b"version", "waiting_for", b"waiting_for", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Result: _TypeAlias = Result  # noqa: Y015
+
+@_typing.final
+class More(_message.Message):
+    """Where the rest of an answer is."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HANDLE_FIELD_NUMBER: _builtins.int
+    BYTES_FIELD_NUMBER: _builtins.int
+    OFFSET_FIELD_NUMBER: _builtins.int
+    SELECT_FIELD_NUMBER: _builtins.int
+    handle: _builtins.str
+    """For ReadResult and DownloadResult, or as a file argument. It works for its caller alone, on any
+    executor, for an hour.
+    """
+    bytes: _builtins.int
+    """The size of the whole."""
+    offset: _builtins.int
+    """If the data is a list or a text: the item or character with which the next page begins."""
+    select: _builtins.str
+    """From ReadResult: the `select` that the offset belongs to."""
+    def __init__(
+        self,
+        *,
+        handle: _builtins.str = ...,
+        bytes: _builtins.int = ...,
+        offset: _builtins.int | None = ...,
+        select: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_offset", b"_offset", "offset", b"offset"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_offset", b"_offset", "bytes", b"bytes", "handle", b"handle", "offset", b"offset", "select", b"select"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__offset: _TypeAlias = _typing.Literal["offset"]  # noqa: Y015
+    _WhichOneofArgType__offset: _TypeAlias = _typing.Literal["_offset", b"_offset"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__offset) -> _WhichOneofReturnType__offset | None: ...
+
+Global___More: _TypeAlias = More  # noqa: Y015
 
 @_typing.final
 class Content(_message.Message):

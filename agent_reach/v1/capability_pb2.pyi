@@ -757,13 +757,18 @@ class ResultShape(_message.Message):
     MAX_BYTES_FIELD_NUMBER: _builtins.int
     HEADERS_FIELD_NUMBER: _builtins.int
     HIDE_FIELD_NUMBER: _builtins.int
+    MODEL_BYTES_FIELD_NUMBER: _builtins.int
     select: _builtins.str
     """JMESPath over the answer. It is a fault if it finds nothing. Default: all of it."""
     note: _builtins.str
     """Returned beside the data, to help a model read it."""
     max_bytes: _builtins.int
-    """Longer data is cut, with a warning. From 64 bytes to 3 MiB. Default 1.5 MiB, and the result's
-    `content` then holds the whole. Binary content is never cut.
+    """Longer data is cut, with a warning and a handle. From 64 bytes to 3 MiB. Default 1.5 MiB, and
+    the result's `content` then holds the whole too. Binary content is never cut.
+    """
+    model_bytes: _builtins.int
+    """The most text that a model gets of one result, from 4,000 bytes to 64 MiB. If its principal sets
+    a limit too, the smaller holds. Default 50,000.
     """
     @_builtins.property
     def convert(self) -> _containers.MessageMap[_builtins.str, Global___Conversion]:
@@ -788,14 +793,20 @@ class ResultShape(_message.Message):
         max_bytes: _builtins.int | None = ...,
         headers: _abc.Iterable[_builtins.str] | None = ...,
         hide: _abc.Iterable[_builtins.str] | None = ...,
+        model_bytes: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_bytes", b"_max_bytes", "max_bytes", b"max_bytes"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_bytes", b"_max_bytes", "_model_bytes", b"_model_bytes", "max_bytes", b"max_bytes", "model_bytes", b"model_bytes"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_bytes", b"_max_bytes", "convert", b"convert", "headers", b"headers", "hide", b"hide", "max_bytes", b"max_bytes", "note", b"note", "select", b"select"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_bytes", b"_max_bytes", "_model_bytes", b"_model_bytes", "convert", b"convert", "headers", b"headers", "hide", b"hide", "max_bytes", b"max_bytes", "model_bytes", b"model_bytes", "note", b"note", "select", b"select"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_bytes: _TypeAlias = _typing.Literal["max_bytes"]  # noqa: Y015
     _WhichOneofArgType__max_bytes: _TypeAlias = _typing.Literal["_max_bytes", b"_max_bytes"]  # noqa: Y015
+    _WhichOneofReturnType__model_bytes: _TypeAlias = _typing.Literal["model_bytes"]  # noqa: Y015
+    _WhichOneofArgType__model_bytes: _TypeAlias = _typing.Literal["_model_bytes", b"_model_bytes"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_bytes) -> _WhichOneofReturnType__max_bytes | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__model_bytes) -> _WhichOneofReturnType__model_bytes | None: ...
 
 Global___ResultShape: _TypeAlias = ResultShape  # noqa: Y015
 

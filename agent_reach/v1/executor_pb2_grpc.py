@@ -75,6 +75,16 @@ class ExecutorServiceStub(object):
                 request_serializer=agent__reach_dot_v1_dot_executor__pb2.GetCallRequest.SerializeToString,
                 response_deserializer=agent__reach_dot_v1_dot_executor__pb2.GetCallResponse.FromString,
                 _registered_method=True)
+        self.ReadResult = channel.unary_unary(
+                '/agent_reach.v1.ExecutorService/ReadResult',
+                request_serializer=agent__reach_dot_v1_dot_executor__pb2.ReadResultRequest.SerializeToString,
+                response_deserializer=agent__reach_dot_v1_dot_executor__pb2.ReadResultResponse.FromString,
+                _registered_method=True)
+        self.DownloadResult = channel.unary_stream(
+                '/agent_reach.v1.ExecutorService/DownloadResult',
+                request_serializer=agent__reach_dot_v1_dot_executor__pb2.DownloadResultRequest.SerializeToString,
+                response_deserializer=agent__reach_dot_v1_dot_executor__pb2.DownloadResultResponse.FromString,
+                _registered_method=True)
         self.ListCalls = channel.unary_unary(
                 '/agent_reach.v1.ExecutorService/ListCalls',
                 request_serializer=agent__reach_dot_v1_dot_executor__pb2.ListCallsRequest.SerializeToString,
@@ -241,6 +251,20 @@ class ExecutorServiceServicer(object):
 
     def GetCall(self, request, context):
         """Returns a write or a parked call, to its caller and to overseers; or NOT_FOUND.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReadResult(self, request, context):
+        """Returns a page of an answer that has a handle, without calling its provider; or NOT_FOUND.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DownloadResult(self, request, context):
+        """Returns the whole of such an answer as a file, in parts; or NOT_FOUND.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -447,6 +471,16 @@ def add_ExecutorServiceServicer_to_server(servicer, server):
                     servicer.GetCall,
                     request_deserializer=agent__reach_dot_v1_dot_executor__pb2.GetCallRequest.FromString,
                     response_serializer=agent__reach_dot_v1_dot_executor__pb2.GetCallResponse.SerializeToString,
+            ),
+            'ReadResult': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReadResult,
+                    request_deserializer=agent__reach_dot_v1_dot_executor__pb2.ReadResultRequest.FromString,
+                    response_serializer=agent__reach_dot_v1_dot_executor__pb2.ReadResultResponse.SerializeToString,
+            ),
+            'DownloadResult': grpc.unary_stream_rpc_method_handler(
+                    servicer.DownloadResult,
+                    request_deserializer=agent__reach_dot_v1_dot_executor__pb2.DownloadResultRequest.FromString,
+                    response_serializer=agent__reach_dot_v1_dot_executor__pb2.DownloadResultResponse.SerializeToString,
             ),
             'ListCalls': grpc.unary_unary_rpc_method_handler(
                     servicer.ListCalls,
@@ -732,6 +766,60 @@ class ExecutorService(object):
             '/agent_reach.v1.ExecutorService/GetCall',
             agent__reach_dot_v1_dot_executor__pb2.GetCallRequest.SerializeToString,
             agent__reach_dot_v1_dot_executor__pb2.GetCallResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadResult(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/agent_reach.v1.ExecutorService/ReadResult',
+            agent__reach_dot_v1_dot_executor__pb2.ReadResultRequest.SerializeToString,
+            agent__reach_dot_v1_dot_executor__pb2.ReadResultResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DownloadResult(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/agent_reach.v1.ExecutorService/DownloadResult',
+            agent__reach_dot_v1_dot_executor__pb2.DownloadResultRequest.SerializeToString,
+            agent__reach_dot_v1_dot_executor__pb2.DownloadResultResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -56,6 +56,10 @@ class ExecutorServiceStub:
     """Says what would stop a call now. Nothing is sent, claimed or charged."""
     GetCall: _grpc.UnaryUnaryMultiCallable[_executor_pb2.GetCallRequest, _executor_pb2.GetCallResponse]
     """Returns a write or a parked call, to its caller and to overseers; or NOT_FOUND."""
+    ReadResult: _grpc.UnaryUnaryMultiCallable[_executor_pb2.ReadResultRequest, _executor_pb2.ReadResultResponse]
+    """Returns a page of an answer that has a handle, without calling its provider; or NOT_FOUND."""
+    DownloadResult: _grpc.UnaryStreamMultiCallable[_executor_pb2.DownloadResultRequest, _executor_pb2.DownloadResultResponse]
+    """Returns the whole of such an answer as a file, in parts; or NOT_FOUND."""
     ListCalls: _grpc.UnaryUnaryMultiCallable[_executor_pb2.ListCallsRequest, _executor_pb2.ListCallsResponse]
     """Returns writes and parked calls, newest first: an agent's own, or all to an overseer."""
     Approve: _grpc.UnaryUnaryMultiCallable[_executor_pb2.ApproveRequest, _executor_pb2.ApproveResponse]
@@ -130,6 +134,10 @@ class ExecutorServiceAsyncStub(ExecutorServiceStub):
     """Says what would stop a call now. Nothing is sent, claimed or charged."""
     GetCall: _aio.UnaryUnaryMultiCallable[_executor_pb2.GetCallRequest, _executor_pb2.GetCallResponse]  # type: ignore[assignment]
     """Returns a write or a parked call, to its caller and to overseers; or NOT_FOUND."""
+    ReadResult: _aio.UnaryUnaryMultiCallable[_executor_pb2.ReadResultRequest, _executor_pb2.ReadResultResponse]  # type: ignore[assignment]
+    """Returns a page of an answer that has a handle, without calling its provider; or NOT_FOUND."""
+    DownloadResult: _aio.UnaryStreamMultiCallable[_executor_pb2.DownloadResultRequest, _executor_pb2.DownloadResultResponse]  # type: ignore[assignment]
+    """Returns the whole of such an answer as a file, in parts; or NOT_FOUND."""
     ListCalls: _aio.UnaryUnaryMultiCallable[_executor_pb2.ListCallsRequest, _executor_pb2.ListCallsResponse]  # type: ignore[assignment]
     """Returns writes and parked calls, newest first: an agent's own, or all to an overseer."""
     Approve: _aio.UnaryUnaryMultiCallable[_executor_pb2.ApproveRequest, _executor_pb2.ApproveResponse]  # type: ignore[assignment]
@@ -237,6 +245,22 @@ class ExecutorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_executor_pb2.GetCallResponse, _abc.Awaitable[_executor_pb2.GetCallResponse]]:
         """Returns a write or a parked call, to its caller and to overseers; or NOT_FOUND."""
+
+    @_abc_1.abstractmethod
+    def ReadResult(
+        self,
+        request: _executor_pb2.ReadResultRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_executor_pb2.ReadResultResponse, _abc.Awaitable[_executor_pb2.ReadResultResponse]]:
+        """Returns a page of an answer that has a handle, without calling its provider; or NOT_FOUND."""
+
+    @_abc_1.abstractmethod
+    def DownloadResult(
+        self,
+        request: _executor_pb2.DownloadResultRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_executor_pb2.DownloadResultResponse], _abc.AsyncIterator[_executor_pb2.DownloadResultResponse]]:
+        """Returns the whole of such an answer as a file, in parts; or NOT_FOUND."""
 
     @_abc_1.abstractmethod
     def ListCalls(

@@ -501,6 +501,7 @@ class Tool(_message.Message):
     RENAMED_FIELD_NUMBER: _builtins.int
     KEY_ARGUMENT_FIELD_NUMBER: _builtins.int
     SUPPLIES_FIELD_NUMBER: _builtins.int
+    SELECT_ARGUMENT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """What the model calls it: at most 40 characters, and a function of `capability` alone."""
     capability: _builtins.str
@@ -508,6 +509,8 @@ class Tool(_message.Message):
     """JSON text: one item of the vendor's `tools`, or of Gemini's `functionDeclarations`."""
     key_argument: _builtins.str
     """If set, this argument is the call's idempotency key, and not one of the capability's."""
+    select_argument: _builtins.str
+    """If set, this argument is the call's `select`, and not one of the capability's."""
     @_builtins.property
     def renamed(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Arguments whose names the vendor would refuse: the capability's name, by the model's."""
@@ -525,10 +528,11 @@ class Tool(_message.Message):
         renamed: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         key_argument: _builtins.str = ...,
         supplies: _abc.Iterable[Global___Supply] | None = ...,
+        select_argument: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["capability", b"capability", "definition", b"definition", "key_argument", b"key_argument", "name", b"name", "renamed", b"renamed", "supplies", b"supplies"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["capability", b"capability", "definition", b"definition", "key_argument", b"key_argument", "name", b"name", "renamed", b"renamed", "select_argument", b"select_argument", "supplies", b"supplies"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -7,6 +7,7 @@ from agent_reach.errors import ReachError, Reason, Violation
 from agent_reach.limits import MAX_ARGUMENT_BYTES, TOO_LARGE
 from reach_core.catalog.inputs import invalid_arguments
 from reach_core.executor_api import Invocation
+from reach_core.expressions import selection
 from reach_core.value_count import MAX_ARGUMENT_VALUES, check_values
 
 MAX_KEY_CHARACTERS = 255
@@ -23,6 +24,8 @@ def read_request(call: Invocation) -> dict[str, Any]:
         raise _bad("An expected version is printable ASCII, as an ETag is.")
     if not 0 <= call.defer <= LONGEST_DEFERRAL:
         raise _bad("A call can be deferred for at most 7 days.")
+    if call.view.select:
+        selection(call.view.select)
     if call.intent:
         call.intent = call.intent[:MAX_INTENT_CHARACTERS]
     try:

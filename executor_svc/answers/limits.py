@@ -1,6 +1,6 @@
 """Holding a result to its card's size, without cutting a file or losing an answer. Free of I/O."""
 
-from typing import Any
+from typing import Any, Protocol
 
 from agent_reach import jsontext
 from agent_reach.call_warnings import CallWarning, WarningKind
@@ -14,13 +14,28 @@ from agent_reach.content import (
     without_binary,
 )
 from executor_svc.answers.cutting import cut, size_of
-from reach_core.catalog.answer_rules import AnswerRules
+from executor_svc.answers.previews import Page, counts, page, shape_of
+
+_DATA_CUT, _TEXT_CUT = "the data is incomplete: it had", "text is left out: it had"
+
+
+class SizeLimit(Protocol):
+    @property
+    def max_bytes(self) -> int: ...
+
+    @property
+    def stated_limit(self) -> int | None: ...
+
+
+def is_about_size(warning: str) -> bool:
+    """Whether `within_size` gave it, and not a provider that has further pages."""
+    return warning.removeprefix(f"{WarningKind.CUT}: ").startswith((_DATA_CUT, _TEXT_CUT))
 
 
 def within_size(
-    rules: AnswerRules, data: Any, content: list[Part], warnings: list[CallWarning]
+    rules: SizeLimit, data: Any, content: list[Part], warnings: list[CallWarning]
 ) -> tuple[Any, list[Part]]:
-    """Adds to `warnings` what was cut. Unless the card set the limit, `content` keeps the whole."""
+    """Adds to `warnings` what was cut. `content` keeps the whole, for a handle to stand for."""
     limit, size = rules.max_bytes, size_of(data)
     if not content and size <= limit:
         return data, content
@@ -42,12 +57,19 @@ def within_size(
         if not is_one_text:
             wholes += [in_place_of(long_text_part(text), content, at) for at, text in texts]
         content = [part for part in content if text_of(part) is None]
-    what = "the data is incomplete: it had" if size > limit else "text is left out: it had"
-    done = ", so its longest parts were shortened" if size > limit else ""
+    said = f"{_TEXT_CUT} {text_size:,} bytes, over the limit of {limit:,}."
+    if size > limit:
+        shown = _start_of(data, limit)
+        said = f"{_DATA_CUT} {size:,} bytes, over the limit of {limit:,}. {counts(data, shown)}"
+        said += "" if isinstance(data, str) else f" The shape of the whole is {shape_of(data)}."
+        data = shown.data
     kept = "" if rules.stated_limit else " A program finds the whole in `content`."
-    advice = " Ask for less to see the rest." if rules.is_read else ""
-    said = f"{what} {max(size, text_size):,} bytes, over the limit of {limit:,}{done}."
-    warnings.append(CallWarning(said + advice + kept, WarningKind.CUT))
-    return cut(data, limit) if size > limit else data, content + (
-        [] if rules.stated_limit else wholes
-    )
+    warnings.append(CallWarning(said + kept, WarningKind.CUT))
+    return data, content + wholes
+
+
+def _start_of(data: Any, limit: int) -> Page:
+    if not isinstance(data, str):
+        return page(data, 0, limit)
+    text = cut(data, limit)
+    return Page(text, max(len(text) - 1, 0))  # less its ellipsis

@@ -88,7 +88,8 @@ def read_answer(
         answer.reason, answer.message = faults[0]
         return None
     shaped.warnings += [CallWarning(f"{message}.") for _, message in faults]
-    return _limited(rules, shaped)
+    # An item is cut with its list, or on its way to a caller that streams.
+    return shaped if is_item else _limited(rules, shaped)
 
 
 def read_large_answer(rules: AnswerRules, answer: Answer, now: float) -> Shaped | None:

@@ -15,6 +15,7 @@ from executor_svc.admission.quotas import Quotas
 from executor_svc.answers.checks import AnswerCheck, run_checks
 from executor_svc.call.admitting import Admission
 from executor_svc.call.claiming import Claims, EndsHere, Held, needs_ledger
+from executor_svc.call.handle_arguments import HandleArguments, may_name_handles
 from executor_svc.call.prerequisites import check_prerequisites
 from executor_svc.call.resuming import resumed_call
 from executor_svc.call.settling import Settlement, starts_run
@@ -33,6 +34,7 @@ _PARTLY_DONE = "The server had this call before its question, and may have done 
 
 @dataclass(slots=True)
 class Pipeline:
+    handles: HandleArguments
     admission: Admission
     claims: Claims
     cache: ReadCache
@@ -45,8 +47,9 @@ class Pipeline:
     observer: Observer
 
     async def run(self, call: Call) -> Result:
+        refusal = await self.handles.resolve(call) if may_name_handles(call) else None
         # 1. Admit: the name, the caller's rights, the arguments, the policies and the accounts.
-        admitted = (
+        admitted = refusal or (
             await self.admission.admit_large(call) if call.large else self.admission.admit(call)
         )
         if isinstance(admitted, Decision) and admitted.scope.personal:

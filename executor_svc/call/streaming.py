@@ -6,11 +6,13 @@ from typing import Any
 
 from agent_reach import jsontext
 from agent_reach.results import Result
-from agent_reach.v1.executor_pb2 import InvokeStreamResponse
 
 DEFAULT_WINDOW, LONGEST_WINDOW = 0.05, 10.0
 # At this, the provider waits for the caller. With one more item it still fits a gRPC message.
 _BATCH_BYTES = 512 * 1024
+
+# JSON texts, and with the last of them the call's result.
+Items = tuple[list[str], Result | None]
 
 
 class ItemBatcher:
@@ -35,9 +37,7 @@ class ItemBatcher:
         if self._bytes >= _BATCH_BYTES:
             self._full.set()
 
-    async def stream(
-        self, call: Coroutine[Any, Any, Result]
-    ) -> AsyncGenerator[InvokeStreamResponse, None]:
+    async def stream(self, call: Coroutine[Any, Any, Result]) -> AsyncGenerator[Items, None]:
         running = asyncio.create_task(call)
         running.add_done_callback(self._flush)
         try:
@@ -46,16 +46,15 @@ class ItemBatcher:
                 timer = asyncio.get_running_loop().call_later(self._window, self._full.set)
                 await self._full.wait()
                 timer.cancel()
-                response = InvokeStreamResponse(items=self._items)
+                items = self._items
                 if running.done():
-                    running.result().fill(response.result)
-                    yield response
+                    yield items, running.result()
                     return
                 self._items, self._bytes = [], 0
                 self._any.clear()
                 self._full.clear()
                 self._room.set()
-                yield response
+                yield items, None
         finally:
             self._closed = True
             self._room.set()

@@ -16,7 +16,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "9"
+REVISION = "10"
 
 metadata = MetaData()
 
@@ -113,6 +113,29 @@ large_arguments = Table(
     Column("principal", Text, nullable=False),
     Column("created", Double, nullable=False),
     Column("size", Integer, nullable=False),
+    Column("data", LargeBinary, nullable=False),
+)
+
+# The results behind handles; see `results/store.py`.
+results = Table(
+    "results",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("workspace", Text, nullable=False),
+    Column("owner", Text, nullable=False),
+    Column("env", Text, nullable=False),
+    Column("capability", Text, nullable=False),
+    Column("size", BigInteger, nullable=False),
+    Column("until", Double, nullable=False, index=True),
+    Index("results_by_owner", "workspace", "owner", "until"),
+)
+
+result_parts = Table(
+    "result_parts",
+    metadata,
+    Column("result_id", Text, primary_key=True),
+    Column("position", Integer, primary_key=True),
+    Column("until", Double, nullable=False, index=True),
     Column("data", LargeBinary, nullable=False),
 )
 

@@ -33,7 +33,8 @@ class ItemCheck:
         item = Answer(Delivery.ANSWERED, data=data)
         if secrets := self._outbound.auth.secrets:
             mask_answer(item, secrets)
-        shaped = read_answer(self._outbound.target.endpoint.answers, item, time(), is_item=True)
+        rules = self._outbound.target.endpoint.answers
+        shaped = read_answer(rules, item, time(), is_item=True)
         if shaped is None or self._call.emit is None:
             self._fault = item
             return False
@@ -41,5 +42,5 @@ class ItemCheck:
             self._warnings |= dict.fromkeys(shaped.warnings)
         self._as_of = min(self._as_of or shaped.as_of, shaped.as_of)
         self._call.emitted += 1
-        await self._call.emit(shaped.data)
+        await self._call.emit(shaped.data, rules.max_bytes)
         return True

@@ -10,7 +10,6 @@ from msgspec import UNSET
 from sqlalchemy import and_
 
 from agent_reach import jsontext
-from agent_reach.durations import to_seconds
 from agent_reach.errors import ReachError, Reason, shorten
 from agent_reach.limits import SMALL_ARGUMENT_BYTES
 from agent_reach.results import Result
@@ -90,12 +89,14 @@ class LedgerService:
         if len(found) == 1:  # two clients of one principal may use the same id
             await self._ledger.on(found[0].id, rules.mark_unanswered)
 
-    async def result_of(self, caller: Caller, call_id: str, wait: float) -> Result:
-        return _result(caller, await self.row(caller, call_id, wait))
-
-    async def get_call(self, caller: Caller, request: pb.GetCallRequest) -> pb.GetCallResponse:
-        row = await self.row(caller, request.call_id, to_seconds(request.wait))
-        return pb.GetCallResponse(call=self._record(caller, row))
+    async def result_of(
+        self, caller: Caller, call_id: str, wait: float, source: str = ""
+    ) -> tuple[Row, Result]:
+        """`source` is set for a login that is limited to the cards `SOURCE.*`."""
+        if source and not (await self.row(caller, call_id)).capability.startswith(f"{source}."):
+            raise ReachError(Reason.NOT_FOUND, f"This login reads only calls of {source}.*.")
+        row = await self.row(caller, call_id, wait)
+        return row, _result(caller, row)
 
     async def list_calls(
         self, caller: Caller, request: pb.ListCallsRequest
@@ -141,7 +142,7 @@ class LedgerService:
                 response.next_page_token = rows[position - 1].id
                 break
             if _may_see(caller, row):
-                record = self._record(caller, row)
+                record = self.record(caller, row)
                 record.result.ClearField("data")
                 record.result.ClearField("content")
                 response.calls.append(record)
@@ -172,7 +173,7 @@ class LedgerService:
             pending = row.state in (CallState.WAITING, CallState.CLAIMED)
             running = pending and row.waiting_for not in (APPROVAL, OPERATOR)
             if not running or monotonic() >= give_up:
-                return pb.ApproveResponse(call=self._record(caller, row))
+                return pb.ApproveResponse(call=self.record(caller, row))
             await self._ledger.watches.changed(row, give_up - monotonic())
 
     async def resolve(self, caller: Caller, request: pb.ResolveRequest) -> pb.ResolveResponse:
@@ -189,9 +190,9 @@ class LedgerService:
         row = await self._ledger.run(Needs.of_run(row.id), step)
         await self._on_resolved(row)
         self._resumer.wake()
-        return pb.ResolveResponse(call=self._record(caller, row))
+        return pb.ResolveResponse(call=self.record(caller, row))
 
-    def _record(self, caller: Caller, row: Row) -> call_pb2.CallRecord:
+    def record(self, caller: Caller, row: Row, result: Result | None = None) -> call_pb2.CallRecord:
         request, ahead = row.read_request(), self._ledger.database.ahead
         deciding = _is_own(caller, row) or not caller.roles.isdisjoint(APPROVERS)
         exact = deciding and row.waiting_for == APPROVAL
@@ -211,7 +212,7 @@ class LedgerService:
         record.created_at.FromMilliseconds(round((row.created - ahead) * 1000))
         if row.state == CallState.WAITING and math.isfinite(row.until):
             record.expires_at.FromMilliseconds(round((row.until - ahead) * 1000))
-        _result(caller, row).fill(record.result)
+        (result or _result(caller, row)).fill(record.result)
         return record
 
 

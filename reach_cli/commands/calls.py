@@ -1,4 +1,4 @@
-"""`find` and `call`: what an agent does."""
+"""`find`, `call` and `result`: what an agent does."""
 
 from pathlib import Path
 from typing import Annotated
@@ -8,11 +8,11 @@ import typer
 from agent_reach.client import CallOptions
 from agent_reach.connection import finish, finish_each
 from agent_reach.results import Found
-from reach_cli.options import Env, Json, add_file, read_arguments, read_duration
+from reach_cli.options import Env, Json, Select, add_file, read_arguments, read_duration
 from reach_cli.output import FAILED, Styled, print_json, print_table, say
 from reach_cli.remote import connected
 from reach_cli.results import print_candidates, print_preflight, print_result
-from reach_cli.saving import check_writable, save
+from reach_cli.saving import check_writable, save, save_file
 
 app = typer.Typer()
 
@@ -73,6 +73,7 @@ def call(
         str,
         typer.Option(metavar="DURATION", help="If it cannot be sent now, park it for this long."),
     ] = "",
+    select: Select = "",
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Say what would stop it, and send nothing.")
     ] = False,
@@ -101,6 +102,7 @@ def call(
         env=env,
         idempotency_key=idempotency_key,
         intent=intent,
+        select=select,
         expected_version=expected_version,
         timeout=read_duration(timeout, "--timeout"),
         wait=read_duration(wait, "--wait"),
@@ -123,7 +125,7 @@ def call(
                 print_result(batch.result)
         else:
             result = finish(client.call(name, arguments, **options))
-            saved = save(result, output) if output and result.ok else ""
+            saved = save(result, output, client) if output and result.ok else ""
             if as_json:
                 print_json(result)
             else:
@@ -131,6 +133,38 @@ def call(
             ok = result.ok
     if not ok:
         raise typer.Exit(FAILED)
+
+
+@app.command("result")
+def read_result(
+    handle: Annotated[str, typer.Argument(metavar="HANDLE", help="From a result's `more`.")],
+    select: Select = "",
+    offset: Annotated[
+        int, typer.Option(min=0, max=2**31, metavar="N", help="Items or characters to skip.")
+    ] = 0,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", metavar="FILE", help="Save the whole answer. - is stdout."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Read on in a long answer, select from it or save it. Its provider is not called again."""
+    if output and (select or offset or (as_json and str(output) == "-")):
+        raise typer.BadParameter(
+            "not with --select or --offset, nor - with --json", param_hint="--output"
+        )
+    with connected() as client:
+        if not output:
+            result = finish(client.read_result(handle, select=select, offset=offset))
+            (print_json if as_json else print_result)(result)
+            return
+        check_writable(output)
+        file = finish(client.download(handle))
+    saved = save_file(file.body, output)
+    if as_json:
+        print_json({"file": str(output), "bytes": len(file.body), "media_type": file.media_type})
+    else:
+        say(f"Saved {saved}.", err=True)
 
 
 def _print_found(found: Found) -> None:

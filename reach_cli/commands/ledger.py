@@ -10,7 +10,7 @@ from agent_reach.connection import finish
 from agent_reach.errors import shorten
 from agent_reach.results import CallRecord, Outcome
 from agent_reach.v1.executor_pb2 import GetCallRequest, GetCallResponse
-from reach_cli.options import Json, read_json
+from reach_cli.options import Json, Select, read_json
 from reach_cli.output import FAILED, Styled, json_text, print_json, print_table, say, state
 from reach_cli.remote import connected
 from reach_cli.results import print_details, print_result
@@ -43,6 +43,7 @@ def calls(
     wait: Annotated[
         bool, typer.Option("--wait", help="Until CALL_ID ends. Exits 1 unless it is OK.")
     ] = False,
+    select: Select = "",
     as_json: Json = False,
 ) -> None:
     """List writes and parked calls, newest first, or show one."""
@@ -52,10 +53,10 @@ def calls(
         context.fail("Give only one of --unknown, --pending and --state.")
     if call_id and (states or capability):
         context.fail("Give a CALL_ID or filters, not both.")
-    if wait and not call_id:
-        context.fail("--wait needs a CALL_ID.")
+    if (wait or select) and not call_id:
+        context.fail(f"{'--wait' if wait else '--select'} needs a CALL_ID.")
     if call_id:
-        _show_call(call_id, wait=wait, as_json=as_json)
+        _show_call(call_id, select, wait=wait, as_json=as_json)
         return
     with connected() as client:
         found = finish(
@@ -113,11 +114,11 @@ def resolve(
     _print_record(record, as_json=as_json)
 
 
-def _show_call(call_id: str, *, wait: bool, as_json: bool) -> None:
+def _show_call(call_id: str, select: str, *, wait: bool, as_json: bool) -> None:
     with connected() as client:
         if wait:
             finish(client.wait(call_id))
-        request = GetCallRequest(call_id=call_id, large_response=True)
+        request = GetCallRequest(call_id=call_id, large_response=True, select=select)
         found = finish(client.connection.call(request, GetCallResponse))
         steps = finish(client.calls(parent=call_id, limit=1000))[::-1]
     record = CallRecord.from_proto(found.call, jsontext.read_own_data)

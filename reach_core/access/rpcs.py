@@ -44,6 +44,8 @@ RPC_ROLES: dict[str, frozenset[Role]] = {
     "InvokeStream": AGENTS,
     "Preflight": AGENTS,
     "GetCall": AGENTS | APPROVERS,
+    "ReadResult": AGENTS | APPROVERS,
+    "DownloadResult": AGENTS | APPROVERS,
     "ListCalls": AGENTS | APPROVERS | SERVICES,
     "Approve": AGENTS | APPROVERS,  # an agent can only deny its own call
     "Resolve": OPERATORS,

@@ -29,6 +29,7 @@ class AnswerRules:
         self.note = result.note or usual.note
         self.stated_limit = result.max_bytes or usual.max_bytes
         self.max_bytes = self.stated_limit or DEFAULT_RESULT_BYTES
+        self.model_bytes = result.model_bytes or usual.model_bytes
         named = map(str.lower, result.headers or usual.headers)
         hide = [name.lower() for name in (*usual.hide, *result.hide)]
         is_result = any(each.mcp and not each.mcp.tool for each in card.entrypoints)

@@ -61,15 +61,20 @@ class Turn:
 
     async def run(self, size: int, work: Callable[..., T], *arguments: Any) -> T:
         """`work(*arguments)` on an answer of `size` bytes. Raises `NoTurn` only if not `held`."""
-        began, budget = monotonic(), self._budget
+        began = monotonic()
         try:
-            if size > HUGE_BYTES and self.held and self.held[0] is budget.large:
-                self.close()
-            if self.held is None:
-                self.held = await self._take(budget.huge if size > HUGE_BYTES else budget.large)
-            return await run_on(self.held[0].threads, work, *arguments)
+            return await run_on((await self.take(size)).threads, work, *arguments)
         finally:
             self.seconds += monotonic() - began
+
+    async def take(self, size: int) -> _Lane:
+        """Ahead of `run`, for an answer that has yet to be loaded."""
+        budget = self._budget
+        if size > HUGE_BYTES and self.held and self.held[0] is budget.large:
+            self.close()
+        if self.held is None:
+            self.held = await self._take(budget.huge if size > HUGE_BYTES else budget.large)
+        return self.held[0]
 
     def close(self) -> None:
         if self.held:

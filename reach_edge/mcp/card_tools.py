@@ -7,6 +7,8 @@ import mcp_types as types
 
 from agent_reach import jsontext
 from agent_reach.tools import Format, alias, define
+from agent_reach.tools.definitions import with_select
+from agent_reach.tools.generic import READ_RESULT
 from agent_reach.v1.router_pb2 import Tool
 from reach_core.access.decision import confirmed_for
 from reach_core.catalog.caller import Caller
@@ -43,7 +45,7 @@ class CardTools:
         tools = [self._definition(card, caller) for card in cards]
         if any(not card.is_read or catalog.rules(scope, card.name) for card in cards):
             tools.append(fixed.DEFINITIONS[fixed.GET_CALL])
-        return tools
+        return [*tools, fixed.DEFINITIONS[READ_RESULT]] if tools else []
 
     def capability(self, scope: Scope, tool: str) -> str:
         """The capability that a tool's name stands for. An unknown name is returned unchanged."""
@@ -58,7 +60,10 @@ class CardTools:
         confirmed = frozenset(confirmed_for(caller, card))
         known = self._tools.get(card)
         if known is None or known[0] != confirmed:
-            known = self._tools[card] = confirmed, define(offer_of(card, confirmed), Format.MCP)
+            tool = define(offer_of(card, confirmed), Format.MCP)
+            # A write's answer is seldom long, and each argument costs tokens in every request.
+            tool = with_select(tool, Format.MCP) if card.is_read else tool
+            known = self._tools[card] = confirmed, tool
         return known[1]
 
     def _definition(self, card: Card, caller: Caller) -> Json:

@@ -1,17 +1,16 @@
-"""Five generic tools, for catalogues too large to list as one tool for each card.
+"""Generic tools, for catalogues too large to list as one tool for each card.
 
 Each class holds one tool's arguments, and its docstring is the description that models read.
 """
 
-from inspect import cleandoc
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta
 
 from agent_reach import jsontext
-from agent_reach.errors import ReachError, Reason
-from agent_reach.tools import Format, Offer, define
+from agent_reach.tools import Format
+from agent_reach.tools.generic import READ_RESULT, ReadResult, Select, define_generic
 from reach_core.catalog.inputs import as_warnings
 from reach_core.catalog.normalising import Changes, Normaliser, notes_of
 from reach_edge.mcp.protocol import Json
@@ -47,6 +46,7 @@ class Read(ToolArguments):
 
     name: _Name
     arguments: _Arguments = {}
+    select: Select = ""
 
 
 class Write(ToolArguments):
@@ -54,6 +54,7 @@ class Write(ToolArguments):
 
     name: _Name
     arguments: _Arguments = {}
+    select: Select = ""
 
 
 class GetCall(ToolArguments):
@@ -61,27 +62,25 @@ class GetCall(ToolArguments):
 
     call_id: Annotated[str, Meta(min_length=1, max_length=200)]
     wait: Annotated[float, Meta(ge=0, description=_WAIT)] = LONGEST_WAIT
+    select: Select = ""
 
 
 READ, WRITE, GET_CALL = "call_read", "call_write", "get_call"
 KEY = "idempotency_key"
-KINDS: dict[str, type[ToolArguments]] = {
+KINDS: dict[str, type[ToolArguments | ReadResult]] = {
     "find_capability": Find,
     "describe_capability": Describe,
     READ: Read,
     WRITE: Write,
     GET_CALL: GetCall,
+    READ_RESULT: ReadResult,
 }
 
 
-def _define(name: str, kind: type[ToolArguments]) -> Json:
-    schema = msgspec.json.schema(kind)["$defs"][kind.__name__]
-    del schema["title"], schema["description"]
+def _define(name: str, kind: type[msgspec.Struct]) -> Json:
     # The one write tool stands for every write, so it carries the strongest warning.
     effect = "destructive" if kind is Write else "read"
-    description = cleandoc(kind.__doc__ or "").replace("\n", " ")
-    offer = Offer(name, description, effect, schema, title=name.replace("_", " ").capitalize())
-    definition: Json = jsontext.decode(define(offer, Format.MCP).definition)
+    definition: Json = jsontext.decode(define_generic(name, kind, Format.MCP, effect).definition)
     return definition
 
 
@@ -103,10 +102,3 @@ def normalise(tool: str, given: Json) -> tuple[Json, list[str]]:
         given = given | {"arguments": None}
     mended = _NORMALISERS[tool].coerce(given, changes)
     return mended, as_warnings(notes_of(changes))
-
-
-def read_arguments(tool: str, given: Json) -> ToolArguments:
-    try:
-        return msgspec.convert(given, KINDS[tool])
-    except msgspec.ValidationError as error:
-        raise ReachError(Reason.INVALID_ARGUMENTS, f"{tool}: {error}. Nothing was sent.") from None

@@ -9,22 +9,17 @@ from mcp_types.jsonrpc import (
     INVALID_REQUEST,
     MISSING_REQUIRED_CLIENT_CAPABILITY,
 )
-from msgspec import UNSET
+from msgspec import UNSET, to_builtins
 
 from agent_reach import jsontext
-from agent_reach.call_warnings import WarningKind
-from agent_reach.content import (
-    Part,
-    is_too_long,
-    restored,
-    text_part,
-    whole_data,
-)
+from agent_reach.call_warnings import LEFT_OUT, WarningKind
+from agent_reach.content import Part, text_part, whole_data
 from agent_reach.errors import Reason
 from agent_reach.reasons import Cause, meaning_of
 from agent_reach.results import Outcome, Result
 from agent_reach.tools import report
 from agent_reach.tools.definitions import KEY_SCHEMA
+from agent_reach.tools.replies import Reader, how_to_read_on
 from reach_core.catalog.card import Card
 from reach_core.catalog.mcp_definitions import as_listed
 from reach_edge.mcp import fixed
@@ -53,6 +48,12 @@ _MISFIT = (
     "Reach: the call succeeded, so do not repeat it. Its answer does not fit the tool's "
     "outputSchema, and is given here as text only."
 )
+_PART_ONLY = (
+    "Reach: the call succeeded, so do not repeat it. This is marked as an error only because a "
+    "part of the answer does not fit the tool's outputSchema."
+)
+# In the `structuredContent` of a part, since some hosts show a model nothing else.
+_MORE = "reach_more"
 _portable: WeakKeyDictionary[Card, tuple[Json | None, Json | None]] = WeakKeyDictionary()
 
 
@@ -87,14 +88,30 @@ def key_argument(card: Card) -> str:
     return "" if card.is_read or is_taken else fixed.KEY
 
 
-def tool_result(card: Card, result: Result, *, current: bool) -> Json:
+def tool_result(
+    card: Card, result: Result, reader: Reader, *, current: bool, is_page: bool = False
+) -> Json:
     """`CallToolResult`. Raises `ProtocolError` if the server answered with a JSON-RPC error."""
     said = result.mcp or {}
+    is_part = _is_part(result)
+    read_on = how_to_read_on(result, reader) if is_part and result.more else ""
     if result.outcome is Outcome.FAILED and "error" in said:
+        if read_on:
+            own = said["error"] | {
+                "message": f"{said['error'].get('message', '')} Reach: {read_on}"
+            }
+            raise own_error(own | {"data": result.data}, current=current)
         raise error_of(card.name, result, current=current)
-    parts, notes = restored(result.content), _notes(result)
+    parts, notes = result.content, _notes(result) + ([f"Reach: {read_on}"] if read_on else [])
     answer: Json = {"isError": not result.ok}
-    if result.ok or (result.outcome is Outcome.FAILED and said.get("isError")):
+    if (is_part or is_page) and (result.ok or said.get("isError")):
+        parts = [_as_text(result.data), *parts]
+        if result.ok and _promises_structure(card, current=current):
+            if (structured := _as_promised(card, result.data, read_on, is_part)) is None:
+                answer["isError"], notes = True, [*notes, _PART_ONLY]
+            else:
+                answer["structuredContent"] = structured
+    elif result.ok or (result.outcome is Outcome.FAILED and said.get("isError")):
         data = whole_data(result.data, result.content) if result.content else result.data
         if result.error and not (parts or said.get("structured")):
             parts = [text_part(result.error.message)]
@@ -111,7 +128,7 @@ def tool_result(card: Card, result: Result, *, current: bool) -> Json:
         elif said.get("structured") and not parts and data is not None:
             parts = [_as_text(data)]
     else:
-        told = report(card.name, result)
+        told = report(card.name, result, reader)
         told.pop("content", None)
         if result.outcome is not Outcome.FAILED:
             told["next"] += _FOLLOW.format(result.call_id)
@@ -123,6 +140,19 @@ def tool_result(card: Card, result: Result, *, current: bool) -> Json:
     answer["content"] = [*parts, *map(text_part, notes)] if notes else parts
     answer["_meta"] = {**said.get("_meta", {}), FACTS: _facts(result)}
     return answer
+
+
+def _is_part(result: Result) -> bool:
+    """Whether Reach has cut it. A handle alone does not tell, since every file has one."""
+    return any(each.startswith(LEFT_OUT) for each in result.warnings)
+
+
+def _as_promised(card: Card, data: Any, read_on: str, is_part: bool) -> Any:
+    """A part in a form that the tool's `outputSchema` accepts, if it has one."""
+    note = {_MORE: read_on or "This is only a part."} if is_part else {}
+    # MCP's SDKs wrap what is no object in `result`.
+    form = (data if isinstance(data, dict) else {"result": data}) | note
+    return form if card.answers.output and card.answers.output.accepts(form) else None
 
 
 def feature_result(name: str, result: Result, *, current: bool) -> tuple[Any, Json]:
@@ -172,10 +202,10 @@ def _notes(result: Result) -> list[str]:
     """What a model must know beside the server's own answer."""
     if not (result.warnings or result.note or result.replayed):
         return []
-    left_out: tuple[str, ...] = _NOT_FOR_MODELS
-    if any(map(is_too_long, result.content)):
-        left_out += (f"{WarningKind.CUT}:",)
-    said = [result.note, *(each for each in result.warnings if not each.startswith(left_out))]
+    said = [
+        result.note,
+        *(each for each in result.warnings if not each.startswith(_NOT_FOR_MODELS)),
+    ]
     return [f"Reach: {each}" for each in said if each] + ([_REPLAYED] if result.replayed else [])
 
 
@@ -185,6 +215,8 @@ def _facts(result: Result) -> Json:
         facts["reason"] = result.error.reason
     if result.warnings:
         facts["warnings"] = result.warnings
+    if result.more:
+        facts["more"] = to_builtins(result.more)
     return facts
 
 

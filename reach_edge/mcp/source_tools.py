@@ -9,6 +9,7 @@ from agent_reach.errors import ReachError, did_you_mean, shorten
 from agent_reach.results import Failure, Outcome, Result
 from agent_reach.tools import mcp_result
 from agent_reach.tools.calls import split_key
+from agent_reach.tools.generic import READ_RESULT, ReadResult, read_arguments
 from agent_reach.v1.router_pb2 import Tool
 from reach_core.access.decision import confirmed_for
 from reach_core.catalog.card import Card
@@ -16,7 +17,7 @@ from reach_edge.context import EdgeContext
 from reach_edge.mcp import fixed, originals
 from reach_edge.mcp.protocol import Headers, Json, ProtocolError, check_param_headers
 from reach_edge.mcp.sources import granted, mcp_of, source_cards
-from reach_edge.mcp.tools import McpRequest, ToolHandler, require_read
+from reach_edge.mcp.tools import SOURCE_READER, McpRequest, ToolHandler, require_read
 from reach_providers.shared.mcp_headers import Path, x_mcp_header_map
 
 
@@ -61,23 +62,41 @@ class SourceTools:
         entry = scope.find(named[tool], caller) if tool in named else None
         if entry is None or entry.card is None:
             if tool == fixed.GET_CALL:
-                return mcp_result(await self._tools.call(request, tool, given))
+                return await self._report(request, tool, given)
             offered = [each for each, name in named.items() if granted(scope, caller, name)]
             hint = did_you_mean(tool, offered[:300])
             raise ProtocolError(INVALID_PARAMS, f"Unknown tool {shorten(tool, 80)!r}.{hint}", 200)
         card = entry.card_for(caller) or entry.card
         if not mcp_of(card):
-            return mcp_result(await self._tools.call(request, entry.name, given))
+            return await self._report(request, entry.name, given)
         try:
             if card.is_read:
                 require_read(entry, caller)
             result = await self._result(request, card, given)
         except ReachError as error:
             result = Result(Outcome.FAILED, error=Failure.of(error))
-        return originals.tool_result(card, result, current=request.is_current)
+        is_page = _reading_on(given) is not None
+        return originals.tool_result(
+            card, result, SOURCE_READER, current=request.is_current, is_page=is_page
+        )
+
+    async def _report(self, request: McpRequest, tool: str, given: Json) -> Json:
+        if asked := _reading_on(given):
+            tool, given = READ_RESULT, asked
+        return mcp_result(await self._tools.call(request, tool, given))
 
     async def _result(self, request: McpRequest, card: Card, given: Json) -> Result:
+        if asked := _reading_on(given):
+            return await self._tools.read(request, read_arguments(card.name, asked, ReadResult))
         if isinstance(call_id := given.get(originals.CALL_ID), str):
             return await self._tools.result_of(request, call_id[:200], fixed.LONGEST_WAIT)
         arguments, key = split_key(Tool(key_argument=originals.key_argument(card)), given)
-        return await self._tools.invoke(request, card.name, arguments, key)
+        return await self._tools.invoke(request, card.name, arguments, key, request.view())
+
+
+def _reading_on(given: Json) -> Json | None:
+    """The arguments of `read_result`, if a tool is asked to read on in a result of its own."""
+    prefix = SOURCE_READER.prefix
+    if given.get(f"{prefix}handle") is None:
+        return None
+    return {name: given.get(prefix + name) for name in ReadResult.__struct_fields__}

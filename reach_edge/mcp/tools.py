@@ -6,11 +6,12 @@ from time import time
 from mcp_types.jsonrpc import INVALID_PARAMS
 
 from agent_reach import jsontext
-from agent_reach.errors import ReachError, Reason
+from agent_reach.errors import ReachError, Reason, shorten
 from agent_reach.results import Candidate, Failure, Outcome, Result
 from agent_reach.tools import report
-from agent_reach.tools.calls import split_key
-from agent_reach.v1.executor_pb2 import GetCallRequest, GetCallResponse
+from agent_reach.tools.calls import pop_select, split_key
+from agent_reach.tools.generic import ReadResult, read_arguments
+from agent_reach.tools.replies import USUAL_READER, Reader
 from agent_reach.v1.router_pb2 import Tool
 from reach_core import uploads
 from reach_core.access.decision import Facts, Request, decide
@@ -20,7 +21,7 @@ from reach_core.access.scopes import choose_scope
 from reach_core.catalog.caller import Caller
 from reach_core.catalog.model import Catalog, Entry, Scope
 from reach_core.dialogue import Dialogue
-from reach_core.executor_api import Disconnected, Invocation
+from reach_core.executor_api import PLAIN, Disconnected, Invocation, View
 from reach_core.providers.listener import Listener
 from reach_edge.context import EdgeContext
 from reach_edge.mcp import fixed, sessions
@@ -31,9 +32,13 @@ from reach_edge.mcp.sources import source_cards
 from reach_edge.oauth.tokens import AccessToken
 
 _KEYED = Tool(key_argument=fixed.KEY)
+# `/mcp/SOURCE` lists no tool of Reach's, so there each tool reads on in its own results.
+SOURCE_READER = Reader("this tool with the same arguments, and", "reach_")
 BLOCKED = "agent-reach/blocked"
 # How many accounts one call may ask its person to connect, one after the other.
 _MAX_ACCOUNTS = 5
+# Notes are added after a result has been held to the model's limit, within its margin.
+_MOST_NOTES, _LONGEST_NOTE = 2, 100
 
 
 @dataclass(slots=True)
@@ -64,6 +69,14 @@ class McpRequest:
     disconnected: Disconnected | None = None
     dialogue: Dialogue | None = None
     listener: Listener | None = None
+
+    @property
+    def reader(self) -> Reader:
+        return SOURCE_READER if self.source else USUAL_READER
+
+    def view(self, select: str = "") -> View:
+        """For a result that its model reads."""
+        return View(select, True, self.access.source if self.access else "")
 
     def renew_rights(self, catalog: Catalog) -> None:
         """After a wait for the person, in which their rights may have changed."""
@@ -141,7 +154,13 @@ class ToolHandler:
                 return await self._call_fixed(request, tool, given)
             return await self._call_card(request, tool, given)
         except ReachError as error:
-            return report("", Result(Outcome.FAILED, error=Failure.of(error)))
+            return await self._limited(request, Result(Outcome.FAILED, error=Failure.of(error)))
+
+    async def _limited(self, request: McpRequest, result: Result) -> Json:
+        """A result of the endpoint's own, within the model's limit."""
+        results = self._context.calls.results
+        result = await results.present(request.caller, "", result, request.view())
+        return report("", result, request.reader)
 
     async def _call_card(self, request: McpRequest, tool: str, given: Json) -> Json:
         scope = self.scope(request)
@@ -150,10 +169,9 @@ class ToolHandler:
         card = entry and entry.card_for(request.caller)
         if card and card.is_read:
             require_read(entry, request.caller)
-        arguments, key = split_key(
-            self.card_tools.tool(card, request.caller) if card else _KEYED, given
-        )
-        reply = await self._invoke(request, name, arguments, key)
+        listed = self.card_tools.tool(card, request.caller) if card else _KEYED
+        arguments, key = split_key(listed, given)
+        reply = await self._invoke(request, name, arguments, pop_select(listed, arguments), key)
         if entry is None and reply.get("error", {}).get("reason") == Reason.NOT_FOUND:
             raise ProtocolError(INVALID_PARAMS, reply["error"]["message"], 200, reply)
         return reply
@@ -162,47 +180,65 @@ class ToolHandler:
         given, key = split_key(_KEYED, given) if tool == fixed.WRITE else (given, "")
         size = len(text) if isinstance(text := given.get("arguments"), str) else 0
         given, notes = await uploads.work(size, fixed.normalise, tool, given)
-        reply = await self._run_fixed(request, fixed.read_arguments(tool, given), key)
+        reply = await self._run_fixed(request, read_arguments(tool, given, fixed.KINDS[tool]), key)
+        notes = [shorten(each, _LONGEST_NOTE) for each in notes[:_MOST_NOTES]]
         return reply | {"warnings": notes + reply.get("warnings", [])} if notes else reply
 
-    async def _run_fixed(self, request: McpRequest, asked: fixed.ToolArguments, key: str) -> Json:
+    async def _run_fixed(
+        self, request: McpRequest, asked: fixed.ToolArguments | ReadResult, key: str
+    ) -> Json:
         match asked:
             case fixed.Find(intent, limit):
-                return await self._find(request, intent, limit)
+                return await self._own(request, await self._find(request, intent, limit))
             case fixed.Describe(name):
-                return await self._describe(request, self._capability_name(request, name))
-            case fixed.Read(name, arguments):
+                name = self._capability_name(request, name)
+                return await self._own(request, await self._describe(request, name))
+            case fixed.Read(name, arguments, select):
                 name = self._capability_name(request, name)
                 # Nothing is awaited from here to the executor's decision: both see one catalog.
                 require_read(self.scope(request).find(name, request.caller), request.caller)
-                return await self._invoke(request, name, arguments)
-            case fixed.Write(name, arguments):
+                return await self._invoke(request, name, arguments, select)
+            case fixed.Write(name, arguments, select):
                 return await self._invoke(
-                    request, self._capability_name(request, name), arguments, key
+                    request, self._capability_name(request, name), arguments, select, key
                 )
-            case fixed.GetCall(call_id, wait):
-                result = await self.result_of(request, call_id, min(wait, fixed.LONGEST_WAIT))
-                return report(f"call {call_id}", result)
+            case fixed.GetCall(call_id, wait, select):
+                result = await self.result_of(
+                    request, call_id, min(wait, fixed.LONGEST_WAIT), select
+                )
+                return report(f"call {call_id}", result, request.reader)
+            case ReadResult():
+                result = await self.read(request, asked)
+                return report(f"call {result.call_id}", result, request.reader)
         raise AssertionError(asked)
 
-    async def result_of(self, request: McpRequest, call_id: str, wait: float) -> Result:
-        if request.access and (source := request.access.source):
-            connection = self._context.client(*request.login).connection
-            found = await connection.call(GetCallRequest(call_id=call_id), GetCallResponse)
-            if not found.call.capability.startswith(f"{source}."):
-                raise ReachError(Reason.NOT_FOUND, f"This login reads only calls of {source}.*.")
-        return await self._context.calls.result_of(request.caller, call_id, wait)
+    async def _own(self, request: McpRequest, reply: Json) -> Json:
+        limited = await self._limited(request, Result(Outcome.OK, reply["data"]))
+        return reply | {key: each for key, each in limited.items() if key != "source"}
+
+    async def result_of(
+        self, request: McpRequest, call_id: str, wait: float, select: str = ""
+    ) -> Result:
+        calls = self._context.calls
+        return await calls.result_of(request.caller, call_id, wait, request.view(select))
+
+    async def read(self, request: McpRequest, asked: ReadResult) -> Result:
+        results, view = self._context.calls.results, request.view(asked.select)
+        return await results.read(request.caller, asked.handle, asked.offset, view)
 
     def _capability_name(self, request: McpRequest, name: str) -> str:
         """Accepts a tool's name too, since errors list their alternatives by tool name."""
         scope = self.scope(request)
         return name if name in scope.listings else self.card_tools.capability(scope, name)
 
-    async def _invoke(self, request: McpRequest, name: str, arguments: Json, key: str = "") -> Json:
-        return report(name, await self.invoke(request, name, arguments, key))
+    async def _invoke(
+        self, request: McpRequest, name: str, arguments: Json, select: str, key: str = ""
+    ) -> Json:
+        result = await self.invoke(request, name, arguments, key, request.view(select))
+        return report(name, result, request.reader)
 
     async def invoke(
-        self, request: McpRequest, name: str, arguments: Json, key: str = ""
+        self, request: McpRequest, name: str, arguments: Json, key: str = "", view: View = PLAIN
     ) -> Result:
         if request.meta and request.dialogue:
             request.dialogue.meta = request.meta
@@ -216,12 +252,15 @@ class ToolHandler:
             disconnected=request.disconnected,
             dialogue=request.dialogue,
             listener=request.listener,
+            view=view._replace(source=request.access.source) if request.access else view,
         )
         result = await self._context.calls.invoke(request.caller, call)
-        return await self._once_connected(request, call, result) if result.error else result
+        return (
+            await self._once_connected(request, call, arguments, result) if result.error else result
+        )
 
     async def _once_connected(
-        self, request: McpRequest, call: Invocation, result: Result
+        self, request: McpRequest, call: Invocation, arguments: Json, result: Result
     ) -> Result:
         """Makes the call again if it lacked an account, and its person connects that now."""
         for _ in range(_MAX_ACCOUNTS):
@@ -233,6 +272,7 @@ class ToolHandler:
             if not await ask_to_connect(self._context, request.caller, dialogue, error):
                 break
             request.renew_rights(self._mirror.catalog)
+            call.arguments = jsontext.encode(arguments)  # the executor lets go of large ones
             result = await self._context.calls.invoke(request.caller, call)
         return result
 

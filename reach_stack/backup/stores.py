@@ -17,7 +17,8 @@ from registry_svc.store import as_unavailable
 PREFIX = "/reach/"
 # `store` holds the database's id. A restored database gets a new one, so that executors of the old
 # database cannot run beside its own. Restoring `logins` would revive ended console logins.
-# A restore ends every open call, so none needs its `large_arguments`.
+# A restore ends every open call, so none needs its `large_arguments`. Handles last an hour,
+# and their `results` have no place in an archive that is kept for long.
 _LEFT_OUT = (
     "store",
     "logins",
@@ -26,6 +27,8 @@ _LEFT_OUT = (
     "log_levels",
     "subscriptions",
     "large_arguments",
+    "results",
+    "result_parts",
 )
 TABLES = [each for each in tables.metadata.sorted_tables if each.name not in _LEFT_OUT]
 
