@@ -107,8 +107,8 @@ class Call:
         self.depth = 0
         # Set if a program makes it.
         self.of_program: ProgramMode | None = None
-        # Set if the caller streams.
-        self.emit: Callable[[Any], Awaitable[None]] | None = None
+        # Set if the caller streams. It takes an item, and the size that an item may have.
+        self.emit: Callable[[Any, int], Awaitable[None]] | None = None
         self.emitted = 0
         # The ids of the calls that came in the same request.
         self.batch: Container[str] = ()

@@ -9,7 +9,7 @@ from agent_reach import jsontext
 from agent_reach.errors import ReachError, Reason
 from agent_reach.resources import Quota
 from agent_reach.resources.credential import Secret
-from agent_reach.results import Result
+from agent_reach.results import File, Result
 from reach_core.access.connections import Connections
 from reach_core.access.grants import Grants
 from reach_core.catalog.caller import Caller
@@ -20,6 +20,18 @@ from reach_core.web import Web
 
 # Returns when the caller has hung up, as ASGI's `receive` does once the body is read.
 Disconnected = Callable[[], Awaitable[object]]
+
+
+class View(NamedTuple):
+    """How a caller wants a result. It has no bearing on what is sent, cached or recorded."""
+
+    select: str = ""
+    for_model: bool = False
+    # Set for a login that is limited to the cards `SOURCE.*`.
+    source: str = ""
+
+
+PLAIN = View()
 
 
 @dataclass(slots=True)
@@ -48,6 +60,7 @@ class Invocation:
     dialogue: Dialogue | None = None
     # Set by a call that subscribes to changes.
     listener: Listener | None = None
+    view: View = PLAIN
     # Set if it runs a program, whose `code` is its one argument.
     program: ProgramMode | None = None
 
@@ -110,7 +123,21 @@ class Mail(Protocol):
     async def subscribed(self, session: str) -> list[str]: ...
 
 
+class Results(Protocol):
+    """Results on their way to a caller, and those that are kept behind handles."""
+
+    async def present(self, caller: Caller, capability: str, result: Result, view: View) -> Result:
+        """`capability` is empty for a result that is of no card."""
+
+    async def read(self, caller: Caller, handle: str, offset: int, view: View) -> Result: ...
+
+    async def download(self, caller: Caller, handle: str) -> File: ...
+
+
 class ExecutorApi(Protocol):
+    @property
+    def results(self) -> Results: ...
+
     @property
     def mail(self) -> Mail: ...
 
@@ -131,7 +158,12 @@ class ExecutorApi(Protocol):
 
     async def invoke(self, caller: Caller, call: Invocation) -> Result: ...
 
-    async def result_of(self, caller: Caller, call_id: str, wait: float = 0.0) -> Result: ...
+    async def result_of(
+        self, caller: Caller, call_id: str, wait: float = 0.0, view: View = PLAIN
+    ) -> Result: ...
+
+    async def call_off(self, caller: Caller, call_id: str, view: View = PLAIN) -> Result:
+        """The caller's own parked call or run. Returns its result, which may still be PENDING."""
 
     async def cancel(self, caller: Caller, request_id: str) -> None:
         """The caller will not read that call's result. A write still runs to its end."""

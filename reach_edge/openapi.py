@@ -11,9 +11,9 @@ from starlette.types import ASGIApp
 from agent_reach import jsontext
 from agent_reach.errors import Reason
 from agent_reach.login import SESSION, WORKSPACE
-from agent_reach.results import Failure, Found, Outcome, Result
+from agent_reach.results import Failure, Found, More, Outcome, Result
+from reach_edge.bodies import FindRequest, RunRequest
 from reach_edge.context import EdgeContext
-from reach_edge.find import FindRequest
 from reach_edge.http import status_of
 
 Json = dict[str, Any]
@@ -23,6 +23,8 @@ _ABOUT = (
     "`outcome` and `error.reason`, which say more than the status. New reasons may appear."
 )
 _TEXT = {"type": "string"}
+_SELECT = "JMESPath that picks from the data, after the card's own shaping."
+_HANDLE = "From a result's `more`."
 _SCHEMAS = "#/components/schemas/{name}"
 # Statuses that any request can get before it reaches a capability.
 _REFUSALS = (400, 401, 403, 404, 429, 500, 503, 504)
@@ -42,7 +44,10 @@ def document() -> Json:
         "paths": {
             "/v1/find": _path("post", _find()),
             "/v1/call/{name}": _path("post", _call()),
-            "/v1/calls/{call_id}": _path("get", _get_call()),
+            "/v1/calls/{call_id}": _path("get", _get_call()) | {"delete": _call_off()},
+            "/v1/run": _path("post", _run()),
+            "/v1/results/{handle}": _path("get", _read_result()),
+            "/v1/results/{handle}/file": _path("get", _download()),
             "/metrics": _path("get", _metrics()),
         },
         "components": {
@@ -81,6 +86,7 @@ def _call() -> Json:
             _parameter("path", "name", "The capability, or NAME@2 to pin a major version."),
             _parameter("query", "env", "Needed if the caller can reach several environments."),
             _parameter("query", "intent", "What the agent was trying to do, for the record."),
+            _parameter("query", "select", _SELECT),
             _parameter("query", "timeout", "Shortens the card's deadline, as in 1.5s."),
             _parameter("query", "wait", "How long to wait for a spent quota, as in 5s."),
             _parameter("query", "defer", "How long to park a call that must wait, as in 2h."),
@@ -98,6 +104,33 @@ def _call() -> Json:
     }
 
 
+def _run() -> Json:
+    return {
+        "operationId": "run",
+        "summary": "Run a program, which makes calls with the caller's rights.",
+        "parameters": [
+            _parameter("query", "env", "Needed if the caller can reach several environments."),
+            _parameter("query", "intent", "What the agent was trying to do, for the record."),
+            _parameter("query", "select", _SELECT),
+            _parameter("query", "timeout", "When to answer PENDING. Default: after 60s."),
+            _parameter("header", "Idempotency-Key", "Names one run. Reuse it to get its result."),
+            _parameter("header", "traceparent", "A W3C trace to join."),
+        ],
+        "requestBody": {"required": True, "content": _json("RunRequest")},
+        "responses": _answers(*_meanings()),
+    }
+
+
+def _call_off() -> Json:
+    ended = {"description": "Its result, now that it has ended.", "content": _json("Result")}
+    return {
+        "operationId": "callOff",
+        "summary": "Call off one's own parked call or run. A workflow is compensated.",
+        "parameters": [_parameter("path", "call_id", "From the call's result.")],
+        "responses": {"200": ended, **_answers(202, 409, *_REFUSALS)},
+    }
+
+
 def _get_call() -> Json:
     return {
         "operationId": "getCall",
@@ -105,8 +138,35 @@ def _get_call() -> Json:
         "parameters": [
             _parameter("path", "call_id", "From the call's result."),
             _parameter("query", "wait", "How long to wait while it is PENDING; at most 60s."),
+            _parameter("query", "select", _SELECT),
         ],
         "responses": _answers(*_meanings()),
+    }
+
+
+def _read_result() -> Json:
+    offset = _parameter("query", "offset", "Items of a list, or characters of a text, to skip.")
+    return {
+        "operationId": "readResult",
+        "summary": "A page of a result that has `more`. Its provider is not called again.",
+        "parameters": [
+            _parameter("path", "handle", _HANDLE),
+            _parameter("query", "select", f"{_SELECT} It comes before the offset."),
+            offset | {"schema": {"type": "integer", "minimum": 0}},
+        ],
+        "responses": _answers(200, *_REFUSALS),
+    }
+
+
+def _download() -> Json:
+    return {
+        "operationId": "downloadResult",
+        "summary": "The whole of such a result: its file, else its text, else its data as JSON.",
+        "parameters": [_parameter("path", "handle", _HANDLE)],
+        "responses": {
+            "200": {"description": "An attachment.", "content": {"*/*": {}}},
+            **_answers(*_REFUSALS),
+        },
     }
 
 
@@ -120,12 +180,14 @@ def _metrics() -> Json:
 
 
 def _schemas() -> Json:
-    _, schemas = msgspec.json.schema_components([Result, Found, FindRequest], ref_template=_SCHEMAS)
+    _, schemas = msgspec.json.schema_components(
+        [Result, Found, FindRequest, RunRequest], ref_template=_SCHEMAS
+    )
     del schemas["Result"]["properties"]["mcp"]
     for name, schema in schemas.items():
         if "enum" in schema:
             schema["type"] = "string"
-        elif name != FindRequest.__name__:  # responses include fields that have their default
+        elif name not in ("FindRequest", "RunRequest", More.__name__):  # they have all their fields
             schema["required"] = list(schema["properties"])
             for field in schema["properties"].values():
                 field.pop("default", None)

@@ -7,10 +7,9 @@ from typing import Annotated
 import typer
 
 from agent_reach.connection import finish
-from agent_reach.content import text_of
 from agent_reach.files import read_text
 from reach_cli.options import Env, Json, read_duration
-from reach_cli.output import FAILED, print_json, say
+from reach_cli.output import FAILED, print_json
 from reach_cli.remote import connected
 from reach_cli.results import print_result
 
@@ -43,13 +42,6 @@ def run(
             intent=intent,
         )
         result = finish(running)
-    if as_json:
-        print_json(result)
-    else:
-        printed = [part for part in result.content if part["type"] == "text"]
-        for line in "".join(text_of(part) or "" for part in printed).splitlines():
-            say(line, err=True)
-        result.content = [part for part in result.content if part not in printed]
-        print_result(result)
+    (print_json if as_json else print_result)(result)
     if not result.ok:
         raise typer.Exit(FAILED)

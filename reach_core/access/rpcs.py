@@ -45,6 +45,8 @@ RPC_ROLES: dict[str, frozenset[Role]] = {
     "Run": AGENTS,
     "Preflight": AGENTS,
     "GetCall": AGENTS | APPROVERS,
+    "ReadResult": AGENTS | APPROVERS,
+    "DownloadResult": AGENTS | APPROVERS,
     "ListCalls": AGENTS | APPROVERS | SERVICES,
     "Approve": AGENTS | APPROVERS,  # an agent can only deny its own call
     "Resolve": OPERATORS,

@@ -7,12 +7,14 @@ import mcp_types as types
 
 from agent_reach import jsontext
 from agent_reach.tools import Format, alias, define
+from agent_reach.tools.definitions import with_select
+from agent_reach.tools.generic import READ_RESULT
 from agent_reach.v1.router_pb2 import Tool
 from reach_core.access.decision import confirmed_for
 from reach_core.catalog.caller import Caller
 from reach_core.catalog.card import Card
 from reach_core.catalog.mcp_definitions import as_listed
-from reach_core.catalog.model import Catalog, Scope
+from reach_core.catalog.model import Scope
 from reach_core.catalog.tools import offer_of
 from reach_edge.mcp import fixed
 from reach_edge.mcp.protocol import Json, is_valid
@@ -28,7 +30,7 @@ class CardTools:
         self._tools: WeakKeyDictionary[Card, tuple[frozenset[str], Tool]] = WeakKeyDictionary()
         self._aliases: WeakKeyDictionary[Scope, dict[str, str]] = WeakKeyDictionary()
 
-    def listing(self, catalog: Catalog, scope: Scope, caller: Caller, *, every: bool) -> list[Json]:
+    def listing(self, scope: Scope, caller: Caller, *, every: bool) -> list[Json]:
         """Neither health nor policies hide a tool, so a client may keep the list."""
         entries = (each.serving(caller) for each in scope.listings.values())
         offered = (card for each in entries if each.enabled and (card := each.card_for(caller)))
@@ -41,9 +43,10 @@ class CardTools:
         if not every and (clashes or len(cards) > MAX_LISTED):
             return [*fixed.DEFINITIONS.values()]
         tools = [self._definition(card, caller) for card in cards]
-        if any(not card.is_read or catalog.rules(scope, card.name) for card in cards):
-            tools.append(fixed.DEFINITIONS[fixed.GET_CALL])
-        return tools
+        own = [fixed.GET_CALL, READ_RESULT, fixed.RUN_READS]  # any program may be PENDING
+        if not all(card.is_read for card in cards):
+            own += [fixed.RUN_PROGRAM, fixed.CANCEL_CALL]
+        return [*tools, *(fixed.DEFINITIONS[name] for name in own)] if tools else []
 
     def capability(self, scope: Scope, tool: str) -> str:
         """The capability that a tool's name stands for. An unknown name is returned unchanged."""
@@ -58,7 +61,10 @@ class CardTools:
         confirmed = frozenset(confirmed_for(caller, card))
         known = self._tools.get(card)
         if known is None or known[0] != confirmed:
-            known = self._tools[card] = confirmed, define(offer_of(card, confirmed), Format.MCP)
+            tool = define(offer_of(card, confirmed), Format.MCP)
+            # A write's answer is seldom long, and each argument costs tokens in every request.
+            tool = with_select(tool, Format.MCP) if card.is_read else tool
+            known = self._tools[card] = confirmed, tool
         return known[1]
 
     def _definition(self, card: Card, caller: Caller) -> Json:

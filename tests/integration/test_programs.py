@@ -7,13 +7,16 @@ from contextlib import closing
 from decimal import Decimal
 
 import httpx
+import httpx2
+import mcp
 import pytest
 from aiohttp import web
+from mcp.client.streamable_http import streamable_http_client
 
 from agent_reach import AsyncClient, ReachError
 from agent_reach.home import Home
 from executor_svc.runs.programs import limits
-from tests.support.cards import card
+from tests.support.cards import card, schema
 from tests.support.provider import drop, reply
 from tests.support.waiting import eventually
 
@@ -64,7 +67,7 @@ async def test_a_program_reads_decides_and_writes(agent, admin, provider):
         """
     )
     assert (result.outcome, result.data) == ("OK", {"paid": [41, 42, 43], "sum": 780})
-    assert result.content == [{"type": "text", "text": "paid 3\n"}]
+    assert result.note == "paid 3\n"
     assert writes(provider) == [{"order": 0}, {"order": 19}, {"order": 38}]
     steps = await admin.calls(parent=result.call_id)
     assert sorted(int(each.step) for each in steps) == list(range(1, 44))
@@ -385,7 +388,7 @@ async def test_its_calls_answers_and_printing_are_limited(agent, provider, monke
     monkeypatch.setattr(limits, "CALLS", 20)
     result = await agent.run('while True:\n    print("x" * 900)\n    await call("get")')
     assert (result.error.message[:6], len(provider.received)) == ("Line 3", 20)
-    assert len(result.content[0]["text"]) == limits.PRINTED_CHARACTERS + 1
+    assert len(result.note) == limits.PRINTED_CHARACTERS + 1
     monkeypatch.setattr(limits, "ANSWER_BYTES", 3 << 20)
     provider.default = ["x" * 1000] * 2000
     assert (await agent.run('len(await call("get"))')).data == 2000
@@ -398,7 +401,9 @@ async def test_its_calls_answers_and_printing_are_limited(agent, provider, monke
 async def test_its_text_and_errors_are_kept_from_the_log_and_from_overseers(
     agent, admin, client_for, command
 ):
-    result = await agent.run('await call("put")\nprint("hunter2")\nraise ValueError("hunter2")')
+    code = 'await call("put")\nprint("hunter" + "2")\nraise ValueError("hunter2")'
+    await agent.run(code, idempotency_key="k")
+    result = await agent.run(code, idempotency_key="k")
     assert "hunter2" in result.error.message
     operator = await client_for("operator", roles=["operator"])
     seen = [await operator.wait(result.call_id), await operator.calls(), await command("audit")]
@@ -460,3 +465,58 @@ async def test_another_executor_goes_on_when_one_stops(database, make_stack, pro
         assert pending.status_code == 202
         ended = await web.get(f"{second.http}{pending.headers['location']}?wait=30s")
     assert (ended.json()["data"], writes(provider)) == (59, [{"n": n} for n in range(60)])
+
+
+async def test_over_http_it_is_run_selected_from_and_called_off(agent, stack, provider):
+    headers = {"authorization": f"Bearer {agent.key}"}
+    async with httpx.AsyncClient(base_url=stack.http, headers=headers, trust_env=False) as web:
+        body, key = {"code": '{"paid": await call("pay")}'}, {"idempotency-key": "k"}
+        first = await web.post("/v1/run?select=paid.id", json=body, headers=key)
+        again = await web.post("/v1/run", json=body, headers=key)
+        assert (first.json()["data"], again.json()["replayed"]) == (1, True)
+        assert (await web.post("/v1/run", json=body | {"reads_only": True})).status_code == 403
+        assert '"code"' in (await web.post("/v1/run", json={})).json()["error"]["message"]
+
+        large = (await web.post("/v1/run", json={"code": 'print(1)\n["x" * 999] * 3000'})).json()
+        whole = await web.get(f"/v1/results/{large['more']['handle']}/file")
+        assert (len(large["data"]) < 3000, whole.json()) == (True, ["x" * 999] * 3000)
+
+        waiting = await web.post("/v1/run", json={"code": 'await call("wipe")'})
+        ended = await web.delete(waiting.headers["location"])
+        assert (waiting.status_code, ended.status_code) == (202, 200)
+        assert ended.json()["error"]["reason"] == "CANCELLED"
+    assert len(provider.received) == 1
+
+
+async def test_a_model_finds_signatures_and_runs_programs_over_mcp(agent, admin, stack, provider):
+    answer = schema(n="integer", ssn="string")
+    fields = {"input_schema": schema("n", n="integer"), "output_schema": answer}
+    await admin.apply([card("shop.count", provider.url, result={"hide": ["ssn"]}, **fields)])
+    headers = {"authorization": f"Bearer {agent.key}"}
+    async with (
+        httpx2.AsyncClient(headers=headers, trust_env=False) as web,
+        mcp.Client(streamable_http_client(f"{stack.http}/mcp", http_client=web)) as client,
+    ):
+
+        async def use(tool, **arguments):
+            return (await client.call_tool(tool, arguments)).structured_content
+
+        hints = {each.name: each.annotations for each in (await client.list_tools()).tools}
+        assert (hints["run_reads"].read_only_hint, hints["run_program"].read_only_hint) == (1, 0)
+        found = await use("find_capability", intent="shop.count", signatures=True)
+        signature = found["data"]["candidates"][0]["signature"]
+        assert signature.replace("?", "") == "shop.count({n: int}) -> {n: int}"
+
+        assert (await use("run_reads", code='await call("get", {"n": 4})'))["data"] == {"n": 4}
+        refused = await use("run_reads", code='await call("pay")')
+        assert (refused["error"]["reason"], writes(provider)) == ("PERMISSION_DENIED", [])
+        for _ in range(2):
+            assert (await use("run_program", code='await call("put")', idempotency_key="k"))["data"]
+        assert len(writes(provider)) == 1
+
+        long = await use("run_reads", code="list(range(100000))")
+        last = await use("read_result", handle=long["more"]["handle"], select="[-1]")
+        assert last["data"] == 99999
+        waiting = await use("run_program", code='await call("wipe")')
+        ended = await use("cancel_call", call_id=waiting["call_id"])
+        assert (ended["outcome"], ended["data"]["error"]["reason"]) == ("OK", "CANCELLED")

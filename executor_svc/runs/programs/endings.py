@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from msgspec import Raw
 from msgspec.structs import replace
 
-from agent_reach.content import text_part
 from agent_reach.errors import Reason, shorten
 from agent_reach.results import Failure, Outcome, Result
 from executor_svc.answers.freshness import rfc3339
@@ -23,7 +22,7 @@ def succeeded(data: bytes, made: Made, printed: str, now: float) -> Result:
     return Result(
         Outcome.OK,
         Raw(data),
-        content=[text_part(printed)] if printed else [],
+        note=printed,
         warnings=_warnings(made),
         as_of=min((each.as_of for each in answers if each.as_of), default=rfc3339(now)),
         used_fallback=any(each.used_fallback for each in answers),
@@ -49,7 +48,7 @@ def failed(raised: Raised, made: Made, code: str, printed: str, *, after: bool =
         place = "After the call on line" if after else "Line"
         what = f"{place} {raised.line}, `{shorten(lines[raised.line - 1].strip(), 120)}`: {what}"
     error.message = what if what.endswith((".", "?", "!")) else f"{what}."
-    return Result(Outcome.FAILED, error=error, content=[text_part(printed)] if printed else [])
+    return Result(Outcome.FAILED, error=error, note=printed)
 
 
 def _warnings(made: Made) -> list[str]:

@@ -129,7 +129,7 @@ def _conclude(transaction: Transaction, run: Row, ended: Result, children: list[
         ended.outcome,
         data=ended.data,
         error=ended.error,
-        content=ended.content,
+        note=ended.note,
         warnings=ended.warnings,
         as_of=ended.as_of,
         used_fallback=ended.used_fallback,
