@@ -67,6 +67,11 @@ class Repeats(Choice):
     ALLOW = "allow"
 
 
+class Label(Choice):
+    UNTRUSTED = "untrusted"
+    PRIVATE = "private"
+
+
 class Freshness(Model):
     field: str = "as_of"
     max_age: Seconds
@@ -231,6 +236,8 @@ class Capability(Resource):
     normalize: dict[FieldPath, Conversion] = {}
     refusal: Refusal | None = None
     repeats: Repeats | None = None
+    returns: list[Label] = []
+    sends_to: Annotated[list[FieldPath], Field(max_length=32)] = []
 
     @property
     def major(self) -> int:
