@@ -113,6 +113,8 @@ class Result(msgspec.Struct):
     content: list[Part] = []
     headers: dict[str, str] = {}
     more: More | None = None
+    # The labels of the cards that it came from: untrusted, private.
+    returns: list[str] = []
     # `Answer.mcp`, from which the MCP endpoint restores a server's answer. No API shows it.
     mcp: dict[str, Any] | msgspec.UnsetType = msgspec.UNSET
 
@@ -172,6 +174,8 @@ class Result(msgspec.Struct):
             )
         for part in self.content:
             content.fill(part, message.content.add())
+        if self.returns:
+            message.returns.extend(self.returns)
         if self.headers:
             message.headers.update(self.headers)
         if self.more:
@@ -214,6 +218,7 @@ class Result(msgspec.Struct):
             [content.from_proto(each) for each in message.content] if message.content else [],
             dict(message.headers) if message.headers else {},
             More(**to_plain(message.more)) if message.HasField("more") else None,
+            list(message.returns) if message.returns else [],
         )
 
 

@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Awaitable, Callable, Container
+from collections.abc import Awaitable, Callable, Container, Sequence
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
@@ -16,9 +16,11 @@ from executor_svc.meter import Meter
 from reach_core.catalog.caller import Caller
 from reach_core.catalog.card import Card
 from reach_core.catalog.model import Target
+from reach_core.catalog.policies import Rule
 from reach_core.catalog.programs import ProgramMode
 from reach_core.dialogue import Asked
 from reach_core.executor_api import Invocation
+from reach_core.guard.flow import GuardFacts
 from reach_core.providers.adapter import Answer
 
 _traceparent = re.compile(
@@ -33,6 +35,7 @@ class Mode(Enum):
     RESUMED = auto()  # it was parked, and its caller is no longer waiting
     DRY = auto()  # a preflight: nothing is claimed, charged, sent or logged
     VERIFYING = auto()  # Reach's own read of whether a write was applied
+    GUARDING = auto()  # Reach's own read of what a policy's guard says
 
 
 class Exchange(NamedTuple):
@@ -50,22 +53,28 @@ class Call:
         "asked",
         "attempts",
         "batch",
+        "began",
         "caller",
         "card",
         "cost",
         "deadline",
+        "denial",
         "depth",
+        "detecting",
         "emit",
         "emitted",
         "env",
         "exchanges",
         "extended",
         "given",
+        "guard_facts",
         "hung_up",
         "id",
         "invocation",
+        "is_seen",
         "key",
         "large",
+        "logs_answers",
         "meter",
         "mode",
         "of_program",
@@ -105,6 +114,14 @@ class Call:
         self.meter: Meter | None = None
         # How many calls this one is nested in, as a step or a prerequisite.
         self.depth = 0
+        # False for Reach's own reads, whose answers reach no agent.
+        self.is_seen = mode is Mode.DIRECT or mode is Mode.RESUMED
+        self.guard_facts: GuardFacts | None = None
+        # The policies on it that detect. The audit log keeps nothing that they find.
+        self.detecting: Sequence[Rule] = ()
+        self.logs_answers = mode is not Mode.GUARDING
+        # Set once a policy has denied an item of its stream.
+        self.denial: ReachError | None = None
         # Set if a program makes it.
         self.of_program: ProgramMode | None = None
         # Set if the caller streams. It takes an item, and the size that an item may have.
@@ -127,7 +144,9 @@ class Call:
         self.warnings: list[str] = []
         # Those of the warnings that are about the data, and so stay with it in the cache.
         self.answer_warnings: list[CallWarning] = []
-        random_hex, now = os.urandom(25).hex(), f"{time.time_ns() // 1_000_000:011x}"
+        # By the wall clock: when it came, or the run that it is a step of.
+        self.began = time.time()
+        random_hex, now = os.urandom(25).hex(), f"{int(self.began * 1000):011x}"
         # Time comes first, so that an index on either id grows at its end, whatever its size.
         self.id = now + random_hex[:13]
         parent = _traceparent(invocation.traceparent) if invocation.traceparent else None
@@ -167,6 +186,11 @@ class Call:
             warnings=self.warnings,
             attempts=self.attempts,
         )
+
+
+def began_at(call_id: str) -> float:
+    """A step's id starts with its run's time."""
+    return int(call_id[:11], 16) / 1000
 
 
 # Takes a call through the pipeline. A stage that makes a call of its own is handed this.

@@ -28,6 +28,7 @@ from executor_svc.call.handle_arguments import HandleArguments
 from executor_svc.call.invalidation import OutdateCachedReads
 from executor_svc.call.pipeline import Pipeline
 from executor_svc.call.preflight import preflight_response
+from executor_svc.call.run_results import RunResults
 from executor_svc.call.settling import Settlement
 from executor_svc.call.streaming import Items
 from executor_svc.call.verification import VerifyDoubtfulWrite
@@ -52,6 +53,8 @@ from executor_svc.egress.guard import EgressGuard
 from executor_svc.egress.web import GuardedWeb
 from executor_svc.events.log import EventLog
 from executor_svc.events.service import EventService
+from executor_svc.guard.memory import ReadMemory
+from executor_svc.guard.stages import Guard
 from executor_svc.learning.learner import Learner
 from executor_svc.learning.service import LearningService
 from executor_svc.ledger.owners import Owner
@@ -143,7 +146,8 @@ class ExecutorService:
         self._tasks = OwnedTasks()
         self._gate = Gate(mirror, lambda: self._ledger.backlog)
         self.meter = CallMeter(self._targets, self._ledger, self._log, self._gate)
-        self.results = ResultService(self.database, mirror)
+        self.guard = Guard(mirror, ReadMemory(self.database, lambda: self.secrets.keyring))
+        self.results = ResultService(self.database, mirror, self.guard.memory.mark)
         for_programs = Services(
             mirror,
             self._ledger,
@@ -172,14 +176,19 @@ class ExecutorService:
         admission = Admission(mirror, ledger.large_arguments, self.accounts, check_room)
         claims = Claims(admission, ledger, self._owner, self._tasks)
         attempts = Attempts(self._sender, self._lag, lambda: counters.executors)
+
+        def run(call: Call) -> Awaitable[Result]:
+            return self.pipeline.run(call)
+
         return Pipeline(
             HandleArguments(mirror, self.results, ledger.large_arguments),
             admission,
+            self.guard,
             claims,
             cache,
             Quotas(mirror, counters),
             Failover(mirror, attempts, self._targets, observer),
-            Runner(ledger, self._tasks, self.programs),
+            Runner(ledger, self._tasks, self.programs, RunResults(mirror, self.guard, run)),
             Settlement(ledger, claims, self._log, observer),
             checks=[OutdateCachedReads(cache), VerifyDoubtfulWrite()],
             observer=observer,
@@ -202,6 +211,7 @@ class ExecutorService:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._lag.run())
             tasks.create_task(self._log.run())
+            tasks.create_task(self.guard.memory.run())
             tasks.create_task(self.usage.run())
             tasks.create_task(self.learner.run())
             tasks.create_task(self._guard.run())
@@ -217,6 +227,7 @@ class ExecutorService:
                 with suppress(StoreUnavailable):
                     await self._ledger.large_arguments.forget_ended()
                     await self.results.store.forget_expired()
+                    await self.guard.memory.forget_old()
 
     async def close(self) -> None:
         self.programs.is_stopping = True
@@ -225,6 +236,8 @@ class ExecutorService:
         await self.accounts.tokens.close()
         await self._ledger.flush_retries()
         await self._log.flush()
+        await self.guard.memory.flush()
+        self.guard.screen.close()
         await self._counters.close()
         await self._pinger.close()
         await self._sender.close()
@@ -286,6 +299,8 @@ class ExecutorService:
         if view.select:
             selection(view.select)
         row, result = await self.ledger_service.result_of(caller, call_id, wait, view.source)
+        if result.returns:
+            await self.guard.memory.mark(caller, row.capability, result.returns, row.id)
         return row, await self.results.present(caller, row.capability, result, view)
 
     async def call_off(self, caller: Caller, call_id: str, view: View = PLAIN) -> Result:

@@ -13,7 +13,7 @@ Event = dict[str, Any]
 
 # Matches the intents that the executor gives to the calls that it makes itself.
 is_inner_call = re.compile(
-    r"(step \S+ of|(required|read) by) \S+|verify that \S+ was applied"
+    r"(step \S+ of|(required|read) by|guard of) \S+|verify that \S+ was applied"
 ).fullmatch
 
 

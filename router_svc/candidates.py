@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from agent_reach import jsontext
 from agent_reach.errors import ReachError, Reason
 from agent_reach.resources import Effect
-from agent_reach.resources.policy import Ruling
+from agent_reach.resources.policy import Ruling, Stage
 from agent_reach.v1 import capability_pb2
 from agent_reach.v1 import router_pb2 as pb
 from reach_core.access.decision import (
@@ -172,7 +172,8 @@ class CandidateBuilder:
 
     def _may_need_approval(self, card: Card) -> bool:
         policies = [rule.spec for rule in self.catalog.rules(self.scope, card.name)]
-        if any(policy.then in (Ruling.APPROVE, Ruling.CONFIRM) for policy in policies):
+        policies = [each for each in policies if each.on is Stage.CALL]
+        if card.spec.sends_to or any(e.then in (Ruling.APPROVE, Ruling.CONFIRM) for e in policies):
             return True
-        waived = any(policy.then is Ruling.ALLOW and not policy.when for policy in policies)
+        waived = any(policy.then is Ruling.ALLOW and policy.is_unconditional for policy in policies)
         return card.spec.effect is Effect.DESTRUCTIVE and not waived

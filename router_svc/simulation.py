@@ -17,12 +17,14 @@ from agent_reach.v1.simulation_pb2 import (
     SimulateResponse,
 )
 from reach_core.access.decision import Facts, Request, decide
+from reach_core.access.judgement import Judgement, judge_flow
 from reach_core.access.scopes import choose_scope
 from reach_core.catalog.builder import CatalogBuilder
 from reach_core.catalog.caller import Caller
 from reach_core.catalog.model import Catalog, Scope
-from reach_core.catalog.policies import Rule
+from reach_core.catalog.policies import Rule, variables_of
 from reach_core.catalog.records import NONE, Key, Kind
+from router_svc.logged_reading import LoggedReading, logged_arguments, verdict_on_logged
 from router_svc.ranking import Fit, Ranking
 
 MAX_CASES, MAX_INTENTS = 100_000, 5000
@@ -96,6 +98,7 @@ class _Replay:
         self._asker = asker
         self._rank = rank
         self._allowed: dict[tuple[Rule, str, str], deque[float]] = defaultdict(deque)
+        self._read = LoggedReading()
         self._found: dict[tuple[str, str, str], _Replayed] = {}
 
     def answer(self, case: SimulatedCase) -> _Replayed:
@@ -115,14 +118,29 @@ class _Replay:
     def _call(self, caller: Caller, case: SimulatedCase) -> _Replayed:
         now = case.time.ToMilliseconds() / 1000
         request = Request(case.name, case.env, _arguments(case))
-        decision = decide(self._catalog, caller, request, Facts(now=now))
-        if not (judgement := decision.judgement):
-            return _Replayed("allowed")
+        card = decide(self._catalog, caller, replace(request, arguments=None), Facts(now=now)).card
+        facts = self._read.facts(case, card, now)
+        decision = decide(self._catalog, caller, request, Facts(now=now, guard=facts))
+        rules, judgement = self._catalog.rules(decision.scope, card.name), decision.judgement
+        variables = variables_of(caller, card, logged_arguments(case), now)
+        if judgement is None:
+            judgement = Judgement(False, variables | {"read": facts.reading.variable()})
+            judge_flow(judgement, rules, card, facts)
         windows = {rule: self._window(rule, case, now) for rule in judgement.counting}
         approval = judgement.approval(lambda rule: len(windows[rule]))
         for window in windows.values():
             window.append(now)
-        return _Replayed("approval", approval.why) if approval else _Replayed("allowed")
+        self._read.note(case, card, now)
+        if approval:
+            return _Replayed("approval", approval.why)
+        try:
+            verdict = verdict_on_logged(rules, variables, case)
+        except ReachError as refusal:
+            return _Replayed("withheld", refusal.message)
+        said = " ".join([*judgement.warnings, *verdict.warnings])
+        if judgement.redactions or verdict.redactions:
+            return _Replayed("redacted", said)
+        return _Replayed("warned" if said else "allowed", said)
 
     def _window(self, rule: Rule, case: SimulatedCase, now: float) -> deque[float]:
         recent = rule.spec.recent

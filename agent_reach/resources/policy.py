@@ -1,12 +1,16 @@
-"""Rules on calls. One without an `env` holds in every environment."""
+"""Rules on calls and their results. One without an `env` holds in every environment."""
 
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from agent_reach.resources.base import Choice, Model, Name, Pattern, Resource, Seconds
+from agent_reach.resources.base import Choice, Model, Name, Pattern, Resource, Seconds, matching
+from agent_reach.resources.capability import FieldName
 
 Amount = Annotated[float, Field(gt=0)]
+Destination = Annotated[
+    str, matching(r"(?!(?:[^*]*\*){3})\S.{0,499}", "give an address with at most two `*`")
+]
 Names = Annotated[list[Pattern], Field(min_length=1)]
 
 
@@ -15,6 +19,34 @@ class Ruling(Choice):
     CONFIRM = "confirm"  # as approve, but a personal principal's own person may give it
     APPROVE = "approve"  # by a second person
     DENY = "deny"
+    REDACT = "redact"  # takes out what `detect` finds, and the fields in `hide`
+    WARN = "warn"
+
+
+class Stage(Choice):
+    """What a policy judges."""
+
+    CALL = "call"
+    RESULT = "result"
+    FLOW = "flow"  # a destination that nobody trusted has named, after an untrusted answer
+
+
+class Detectable(Choice):
+    CARD_NUMBER = "card_number"
+    CN_ID = "cn_id"
+    US_SSN = "us_ssn"
+    IBAN = "iban"
+    PHONE = "phone"
+    EMAIL = "email"
+    SECRET = "secret"
+    INVISIBLE = "invisible"
+
+
+_RULINGS = {
+    Stage.CALL: tuple(Ruling),
+    Stage.RESULT: (Ruling.REDACT, Ruling.DENY, Ruling.WARN),
+    Stage.FLOW: tuple(each for each in Ruling if each is not Ruling.REDACT),
+}
 
 
 class Recent(Model):
@@ -28,13 +60,49 @@ class Recent(Model):
 class Policy(Resource):
     env: Name | None = None
     capabilities: Names
+    on: Stage = Stage.CALL
+    # It applies only if one of these is in the arguments, or in the result.
+    detect: list[Detectable] = []
+    # A read capability whose data `when` sees as `answer`, JMESPath for its arguments, and how long
+    # it has.
+    ask: Name | None = None
+    args: str = ""
+    timeout: Annotated[Seconds, Field(gt=0, le=60)] = 5.0
+    # It applies only to these destinations, in which `*` is any text within one part of an address.
+    destinations: Annotated[list[Destination], Field(max_length=1000)] = []
     when: str = ""
     then: Ruling
+    # Fields of a result that `redact` removes, at any depth.
+    hide: Annotated[list[FieldName], Field(max_length=200)] = []
     recent: Recent | None = None
     # How long a request for approval stays open.
     expires: Annotated[Seconds, Field(le=30 * 86400)] = 86400.0
     # Told to the agent whose call it stops or parks.
     message: str = ""
+
+    @property
+    def is_unconditional(self) -> bool:
+        return not (self.when or self.detect or self.destinations)
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.then not in _RULINGS[self.on]:
+            raise ValueError(f"with `on: {self.on}`, `then` is {', '.join(_RULINGS[self.on])}")
+        only_on = {"recent": Stage.CALL, "hide": Stage.RESULT, "destinations": Stage.FLOW}
+        for field, stage in only_on.items():
+            if getattr(self, field) and self.on is not stage:
+                raise ValueError(f"`{field}` needs `on: {stage}`")
+        if self.on is Stage.FLOW and (self.detect or self.ask):
+            raise ValueError("`detect` and `ask` are for calls and results")
+        if (self.then is Ruling.REDACT) != bool(self.hide) and not (self.detect and not self.hide):
+            raise ValueError("`redact` needs `detect` or `hide`, and `hide` needs `then: redact`")
+        if self.recent and self.then in (Ruling.REDACT, Ruling.WARN):
+            raise ValueError(f"a policy with `recent` cannot {self.then}")
+        if self.ask and not self.when:
+            raise ValueError("`ask` needs a `when` that reads its `answer`, like answer.unsafe")
+        if self.args and not self.ask:
+            raise ValueError("`args` are for the guard that `ask` names")
+        return self
 
 
 class Quota(Resource):

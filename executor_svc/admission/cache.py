@@ -110,6 +110,9 @@ class ReadCache:
         dialogue = call.invocation.dialogue
         if dialogue and dialogue.meta and any(each.spec.mcp for each in decision.card.endpoints):
             spelt += jsontext.canonical(dialogue.meta).hex()  # the answer may depend on it
+        if decision.screens:  # what it holds has been through these, for this session
+            session = call.caller.session
+            spelt += "".join([*(e.revision for e in decision.screens), session.id if session else ""])
         return call.scoped(
             name, decision.revision, generation, shared, spelt, version, call.accounts
         )

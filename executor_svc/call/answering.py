@@ -22,6 +22,9 @@ class Answering:
     async def answer(self, call: Call, *, by_grpc: bool = False) -> Result:
         result = await self.gate.run(call, self.pipeline.run, by_grpc=by_grpc)
         caller, card, invocation = call.caller, call.card, call.invocation
+        if result.returns:  # a run's, or a replay that its caller may have read only long ago
+            name, is_read = (card.name, card.is_read) if card else (invocation.name, False)
+            result = await self.pipeline.guard.given(caller, name, result, is_read=is_read)
         card = None if invocation.program else card  # its own card says nothing of its answer
         if self.results.is_ready(caller, card, result, invocation.view):
             return result

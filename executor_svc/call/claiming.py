@@ -26,6 +26,7 @@ from executor_svc.ledger.writer import Ledger
 from executor_svc.tasks import OwnedTasks
 from reach_core import uploads
 from reach_core.access.decision import Decision
+from reach_core.access.judgement import policies_changed
 from reach_core.dialogue import Dialogue
 from reach_core.executor_api import Disconnected
 
@@ -109,9 +110,11 @@ class Claims:
                     await self._ledger.watches.turn(call.id, lock_deadline - monotonic())
                 else:
                     raise rules.locked_by(row)
-                again = await uploads.work(call.large, self._admission.admit, call)
+                again = await self._admission.admit_again(call)
                 if isinstance(again, ReachError):
                     raise again
+                if again.judgement and again.judgement.needs_facts:
+                    raise policies_changed()
                 # Calls of one batch cannot be retries of one another.
                 is_own_repeat = wanted.allows_repeats and row.id in call.batch
                 decision = again
@@ -250,7 +253,7 @@ def _not_granted(call: Call, wanted: rules.Claim, ruling: ClaimRuling, row: Row)
     result = call.result(Outcome.FAILED, repeats.duplicate_of(row, allowed=wanted.allows_repeats))
     if (first := row.read_result()).ok and not row.parent:  # a step's run may have undone it
         result.data, result.content, result.as_of = first.data, first.content, first.as_of
-        result.headers, result.etag = first.headers, first.etag
+        result.headers, result.etag, result.returns = first.headers, first.etag, first.returns
     return EndsHere(result)
 
 

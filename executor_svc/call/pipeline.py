@@ -21,13 +21,14 @@ from executor_svc.call.resuming import resumed_call
 from executor_svc.call.settling import Settlement, starts_run
 from executor_svc.context import Call, Mode
 from executor_svc.delivery.failover import Failover
+from executor_svc.guard.stages import Guard
 from executor_svc.ledger.row import Row
 from executor_svc.observer import Observer
 from executor_svc.runs.runner import Runner
 from reach_core.access.decision import Decision
 from reach_core.serving.handlers import public_error
 
-_WITHOUT_PREREQUISITES = (Mode.DRY, Mode.VERIFYING)
+_WITHOUT_PREREQUISITES = (Mode.DRY, Mode.VERIFYING, Mode.GUARDING)
 _HUNG_UP = ReachError(Reason.CANCELLED, "The caller hung up.")
 _PARTLY_DONE = "The server had this call before its question, and may have done part of the work."
 
@@ -36,6 +37,7 @@ _PARTLY_DONE = "The server had this call before its question, and may have done 
 class Pipeline:
     handles: HandleArguments
     admission: Admission
+    guard: Guard
     claims: Claims
     cache: ReadCache
     quotas: Quotas
@@ -54,6 +56,8 @@ class Pipeline:
         )
         if isinstance(admitted, Decision) and admitted.scope.personal:
             admitted = await self.admission.with_accounts(call, admitted)
+        if isinstance(admitted, Decision) and admitted.judgement and admitted.judgement.needs_facts:
+            admitted = await self._with_facts(call, admitted)
         must_claim = isinstance(admitted, Decision) and needs_ledger(call, admitted)
         if must_claim and call.of_program and call.mode is Mode.DIRECT:
             return call.result(Outcome.PENDING)  # its program makes it again, as a step
@@ -61,6 +65,14 @@ class Pipeline:
         if must_claim:
             stages = self.claims.outlasting_caller(call, stages)
         return await self.observer.call(call, stages)
+
+    async def _with_facts(self, call: Call, decision: Decision) -> Decision | ReachError:
+        """Admits it again, knowing what its caller has read and what its guards say."""
+        try:
+            call.guard_facts = await self.guard.find_facts(call, decision, self.run)
+        except Exception as error:
+            return public_error(error)
+        return await self.admission.admit_again(call)
 
     async def resume(self, row: Row, subject_token: str = "") -> None:
         """Take a waiting call through every stage again."""
@@ -102,6 +114,9 @@ class Pipeline:
                     return self.failover.rehearse(call, decision)
                 if card.flow:
                     return call.result(Outcome.PENDING)
+                is_screened = bool(decision.screens) and call.is_seen
+                if call.emit:
+                    await self.guard.before_stream(call, decision, self.run)
                 try:
                     sent = await self.failover.deliver(call, decision)
                 except Exception as error:
@@ -110,6 +125,10 @@ class Pipeline:
                 finally:
                     if call.meter:
                         await self.quotas.settle(call, call.meter, charged)
+                if is_screened:  # here, so that neither the cache nor the ledger holds the rest
+                    screened = await self.guard.screen.result(call, decision, sent, self.run)
+                    if screened is not sent:
+                        return screened
                 if sent.error is None:
                     return sent
                 if not call.meter:
@@ -120,10 +139,12 @@ class Pipeline:
             may_be_cached = held is None and not call.large and is_cached(call, card)
             result = await (self.cache.through(call, decision, send) if may_be_cached else send())
 
-            # 6. Check the answer.
+            # 6. Check the answer, and remember that its caller has read it.
             checks = [each for each in self.checks if each.applies_to(decision)]
             if checks and not is_dry and result.outcome is not Outcome.PENDING:
                 result = await run_checks(checks, call, decision, result, self.run)
+            if self.guard.is_remembered(call, decision):
+                result = await self.guard.remember(call, decision, result)
         except EndsHere as ended:
             result = ended.result
         except asyncio.CancelledError as error:

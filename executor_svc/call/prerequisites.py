@@ -36,7 +36,7 @@ async def check_prerequisites(call: Call, decision: Decision, run: RunCall) -> N
                     trace_id=call.trace_id,
                 ),
             )
-            first.depth = call.depth + 1
+            first.depth, first.is_seen = call.depth + 1, False
             declared = declared_by(card).in_call(arguments) | call.sensitive
             first.sensitive = handed_on(declared, arguments, asked)
             result = await run(first)

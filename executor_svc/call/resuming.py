@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from agent_reach.resources import Principal
-from executor_svc.context import Call, Mode
+from executor_svc.context import Call, Mode, began_at
 from executor_svc.ledger.row import Row
 from reach_core.catalog.caller import Caller
 from reach_core.executor_api import Invocation
@@ -33,6 +33,6 @@ def resumed_call(row: Row, subject_token: str = "") -> Call:
     )
     call.id, call.key, call.env = row.id, row.key or "", row.env
     call.depth, call.sensitive = stored.depth, stored.sensitive
-    call.of_program = stored.of_program
+    call.of_program, call.began = stored.of_program, began_at(row.id)
     call.large = stored.size or call.large
     return call

@@ -16,7 +16,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "10"
+REVISION = "11"
 
 metadata = MetaData()
 
@@ -127,6 +127,7 @@ results = Table(
     Column("capability", Text, nullable=False),
     Column("size", BigInteger, nullable=False),
     Column("until", Double, nullable=False, index=True),
+    Column("labels", Text, nullable=False, server_default=""),
     Index("results_by_owner", "workspace", "owner", "until"),
 )
 
@@ -251,6 +252,35 @@ lesson_sets = Table(
     Column("principal", Text, primary_key=True),
     Column("born", BigInteger, nullable=False),
     Column("stamp", BigInteger, nullable=False),
+)
+
+# `guard/memory.py` says what these two hold.
+read_marks = Table(
+    "read_marks",
+    metadata,
+    Column("reader", Text, primary_key=True),
+    Column("session", Text, primary_key=True),
+    Column("capability", Text, primary_key=True),
+    Column("label", Text, primary_key=True),
+    Column("first", Double, nullable=False),
+    Column("last", Double, nullable=False, index=True),
+    Column("call_id", Text, nullable=False),
+    Index("read_marks_by_reader", "reader", "last"),
+)
+
+read_texts = Table(
+    "read_texts",
+    metadata,
+    Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("workspace", Text, nullable=False),
+    Column("reader", Text, nullable=False),
+    Column("session", Text, nullable=False),
+    Column("time", Double, nullable=False),
+    Column("until", Double, nullable=False, index=True),
+    Column("size", Integer, nullable=False),
+    Column("body", Text, nullable=False),
+    Index("read_texts_by_session", "reader", "session", "time"),
+    Index("read_texts_by_workspace", "workspace", "time", "size"),
 )
 
 # Quotas, and the cache's generations; see `admission/buckets.py`.

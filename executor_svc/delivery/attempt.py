@@ -45,7 +45,7 @@ class Attempts:
             started = monotonic()
         if (answer := self._refusal(call, decision, target, state, started)) is None:
             timeout = _timeout(target, call.deadline - started, is_last=is_last)
-            answer, shaped = await self._send(call, decision.scope, route, state, timeout, started)
+            answer, shaped = await self._send(call, decision, route, state, timeout, started)
         elapsed = round((monotonic() - started) * 1000, 3)
         call.attempts.append(
             Attempt(
@@ -72,14 +72,14 @@ class Attempts:
     async def _send(
         self,
         call: Call,
-        scope: Scope,
+        decision: Decision,
         route: Route,
         state: TargetState,
         timeout: float,
         started: float,
     ) -> tuple[Answer, Shaped | None]:
         target, arguments = route
-        card, account = target.card, call.caller.account
+        scope, card, account = decision.scope, target.card, call.caller.account
         headers = _headers(call, target)
         outbound = Outbound(
             target, arguments, timeout, headers=headers, caller=call.caller, asked=call.asked
@@ -93,6 +93,7 @@ class Attempts:
         extended = call.extended
         if dialogue := call.invocation.dialogue:
             outbound.dialogue, outbound.extend = dialogue, partial(_extend, call, turn)
+            outbound.screens = decision.screens
         stream = ItemCheck(call, outbound) if call.emit else None
         trial = state.begin_trial(started) if state.breaker.starting(account, started) else None
         lag_before = self._lag.total(started)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from agent_reach import jsontext
 from agent_reach.results import Failure, Result
-from executor_svc.context import Call
+from executor_svc.context import Call, Mode
 from executor_svc.events.drift import DriftFilter
 from executor_svc.events.event import Event, confirmation
 from reach_core.catalog.card import Card
@@ -36,10 +36,17 @@ class _CardInfo:
 _infos: WeakKeyDictionary[Card, _CardInfo] = WeakKeyDictionary()
 
 
-def shown_arguments(
-    card: Card | None, arguments: dict[str, Any] | None, inherited: frozenset[str] = frozenset()
-) -> Any:
-    return _shown(card, _redactor(_info_of(card) if card else None, arguments, inherited))
+def shown_arguments(call: Call) -> Any:
+    card, arguments = call.card, _undetected(call, call.arguments)
+    return _shown(card, _redactor(_info_of(card) if card else None, arguments, call.sensitive))
+
+
+def _undetected(call: Call, value: Any) -> Any:
+    """Before it is cut, which could leave most of a number and too little to detect."""
+    for rule in call.detecting:
+        assert rule.detector is not None
+        value = rule.detector.redact(value)[0]
+    return value
 
 
 def shown_intent(
@@ -53,7 +60,8 @@ def shown_intent(
 def events_of(call: Call, result: Result) -> list[Event]:
     caller, invocation, card = call.caller, call.invocation, call.card
     info = _info_of(card) if card else None
-    redactor = _redactor(info, call.arguments, call.sensitive)
+    arguments = _undetected(call, call.arguments) if call.detecting else call.arguments
+    redactor = _redactor(info, arguments, call.sensitive)
     if invocation.program and result.replayed:  # its words may quote any answer
         failed = result.error and Failure(result.error.reason, "The program failed.")
         result = replace(result, error=failed, note="", warnings=[])
@@ -77,7 +85,8 @@ def events_of(call: Call, result: Result) -> list[Event]:
     # Before the message, which may quote a field that only a body shows to be sensitive.
     attempts = _attempts(call, info, redactor) if call.attempts else None
     if error:
-        detail["message"] = redactor.message(error.message)
+        said = error.reason if call.mode is Mode.GUARDING else _undetected(call, error.message)
+        detail["message"] = redactor.message(said)
     if result.cached:
         detail["cached"] = True
     if result.replayed:
@@ -146,13 +155,14 @@ def _attempts(call: Call, info: _CardInfo | None, redactor: Redactor) -> list[di
             "status": attempt.status,
             "duration_ms": attempt.duration_ms,
         }
-        if answer.data is not None:
+        if answer.data is not None and call.logs_answers:
             room = _FAULT_ROOM if attempt.reason else _ANSWER_ROOM
             redactor.expect(own.sensitive, answer.data, room)
             secret = own.sensitive.whole_answer and not attempt.reason
-            fields["body"] = MASK if secret else redactor.body(answer.data, room)
+            fields["body"] = MASK if secret else redactor.body(_undetected(call, answer.data), room)
         if attempt.reason:
-            fields["reason"], fields["message"] = attempt.reason, redactor.message(attempt.message)
+            said = "" if call.mode is Mode.GUARDING else _undetected(call, attempt.message)
+            fields["reason"], fields["message"] = attempt.reason, redactor.message(said)
         shown.append(fields)
     return shown[-_MOST_ATTEMPTS:]
 

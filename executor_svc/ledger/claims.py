@@ -52,7 +52,7 @@ def claim_for(call: Call, decision: Decision, owner: str) -> Claim:
         invocation.name,
         call.trace_id,
         card.spec.version,
-        shown_arguments(card, decision.arguments, call.sensitive),
+        shown_arguments(call),
         shown_intent(card, decision.arguments, invocation.intent, call.sensitive),
         invocation.expected_version,
         invocation.defer,
@@ -93,6 +93,7 @@ def claim_for(call: Call, decision: Decision, owner: str) -> Claim:
     draft.revision = decision.revision if request.arguments is not None else ""
     draft.request = jsontext.encode(request).decode()
     seconds = call.deadline - monotonic() + CLAIM_MARGIN
+    seconds += max((each.spec.timeout for each in decision.screens if each.spec.ask), default=0.0)
     wanted = Claim(draft, owner, seconds, judgement, card.allows_repeats, invocation.defer)
     wanted.repeated = repeated_call(invocation.idempotency_key)
     wanted.continues, wanted.of_program = request.continues, call.of_program

@@ -23,7 +23,8 @@ from executor_svc.ledger.row import (
     LockWaiter,
     Row,
 )
-from reach_core.catalog.policies import Approval, Judgement, Rule
+from reach_core.access.judgement import Approval, Judgement
+from reach_core.catalog.policies import Rule
 from reach_core.catalog.programs import ProgramMode
 
 MAX_WAITING = 10_000

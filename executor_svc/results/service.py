@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import closing
 from functools import partial
 from time import monotonic
@@ -44,7 +44,15 @@ _TOO_MANY = "Too many large results are being stored now."
 
 
 class ResultService:
-    def __init__(self, database: Database, mirror: Mirror) -> None:
+    """`mark_as_read` takes a caller, a capability, its labels and a call's id."""
+
+    def __init__(
+        self,
+        database: Database,
+        mirror: Mirror,
+        mark_as_read: Callable[[Caller, str, list[str], str], Awaitable[None]],
+    ) -> None:
+        self._mark_as_read = mark_as_read
         self.store = ResultStore(database)
         self._mirror = mirror
         # Not the turns of providers' answers: behind those, a batch's results would pile up.
@@ -143,6 +151,9 @@ class ResultService:
             name = kept.capability.partition("@")[0] or kept.env
             message = f"{caller.principal!r} is not granted {name} now, so cannot read its result."
             raise ReachError(Reason.PERMISSION_DENIED, message)
+        if kept.labels:  # it may be read in another session than the call's
+            name = kept.capability.partition("@")[0] or "a run"
+            await self._mark_as_read(caller, name, kept.labels.split(), "")
         return kept
 
     def _may_still_read(self, caller: Caller, kept: Kept) -> bool:
@@ -200,6 +211,7 @@ class ResultService:
         kept = Kept(
             handle, caller.workspace, _owner(caller), result.env, card.reference if card else ""
         )
+        kept = kept._replace(labels=" ".join(result.returns))
         if fault := await self._keep(kept, packed, deadline):
             return replace(shown, more=None, warnings=[*shown.warnings, _NO_HANDLE.format(fault)])
         return shown

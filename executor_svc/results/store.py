@@ -47,6 +47,7 @@ class Kept(NamedTuple):
     capability: str  # empty if it is of no card
     size: int = 0
     until: float = 0.0
+    labels: str = ""  # its `returns`, between spaces
 
 
 class ResultStore:

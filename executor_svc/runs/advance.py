@@ -1,6 +1,7 @@
 """Moving a workflow's run on, as one step of the ledger, so that any executors may try at once."""
 
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from agent_reach import jsontext
 from agent_reach.errors import Reason
@@ -20,16 +21,23 @@ from reach_core.providers.adapter import Answer
 _UNDO_WAITS_FOR = 3600.0
 
 
-def advance(
-    run_id: str, transaction: Transaction, large: dict[str, Any] | None = None
-) -> tuple[Result | None, list[Row]]:
-    """The run's result so far, and the steps that the caller is now to send.
+class Advanced(NamedTuple):
+    result: Result | None  # so far
+    to_send: Sequence[Row] = ()
+    # Set if `result` is its last, and must be checked before `conclude` records it.
+    unchecked: Row | None = None
 
-    `large` is the run's arguments, if its row has only an abridged copy.
-    """
+
+def advance(
+    run_id: str,
+    large: dict[str, Any] | None,
+    must_check: Callable[[Row, Card], bool],
+    transaction: Transaction,
+) -> Advanced:
+    """`large` is the run's arguments, if its row has only an abridged copy."""
     run = transaction.get(run_id)
     if run is None or run.waiting_for not in OF_A_RUN:
-        return run.read_result() if run else None, []
+        return Advanced(run.read_result() if run else None)
     request = run.read_request()
     request.arguments = large or request.arguments
     card = load_card(request.workflow.encode())
@@ -54,12 +62,27 @@ def advance(
             break
     if actions.succeeded or actions.compensated:
         result = _result(card, run, planner, actions, transaction.now - transaction.ahead)
+        labels = [each.result.returns for each in planner.steps.values()]
+        result.returns = sorted({*map(str, card.spec.returns)}.union(*labels))
+        if must_check(run, card):
+            wake_at = transaction.now + steps.TAKE_OVER_AFTER
+            steps.park(transaction, run, CHILDREN, "Its result is being checked.", wake_at)
+            return Advanced(result, unchecked=run)
         rules.conclude(transaction, run, result, _why_failed(actions))
     elif actions.needs_person:
         steps.park(transaction, run, OPERATOR, f"{_why_failed(actions)} {actions.needs_person}")
     else:
         steps.park(transaction, run, CHILDREN, f"{_why_failed(actions)} {steps.awaited(children)}")
-    return run.read_result(), [each for each in launched if each.state == CallState.WAITING]
+    return Advanced(run.read_result(), [e for e in launched if e.state == CallState.WAITING])
+
+
+def conclude(checked: Row, result: Result, transaction: Transaction) -> bool:
+    """False if the run has changed since, as by being called off."""
+    run = transaction.get(checked.id)
+    if run is None or run.settled is not None or run.request != checked.request:
+        return False
+    rules.conclude(transaction, run, result, result.error.reason if result.error else "")
+    return True
 
 
 def _child(row: Row) -> Child:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from functools import partial
 from time import monotonic
-from typing import Any
+from typing import Any, Protocol
 
 from agent_reach.results import Outcome, Result
 from executor_svc.context import Call
@@ -15,19 +15,29 @@ from executor_svc.ledger import queries
 from executor_svc.ledger.row import CHILDREN, Row
 from executor_svc.ledger.transaction import Needs
 from executor_svc.ledger.writer import Ledger
-from executor_svc.runs.advance import advance
+from executor_svc.runs.advance import advance, conclude
 from executor_svc.runs.programs.driver import Programs
 from executor_svc.runs.programs.records import Turn
 from executor_svc.runs.steps import start
 from executor_svc.tasks import OwnedTasks
+from reach_core.catalog.card import Card
 
 Send = Callable[[Row], Coroutine[Any, Any, None]]
+
+
+class ResultGuard(Protocol):
+    """What a workflow's result must pass before it is recorded."""
+
+    def applies_to(self, run: Row, card: Card) -> bool: ...
+
+    async def check(self, run: Row, result: Result) -> Result: ...
 
 
 class Runner:
     """`send` takes a step through the pipeline."""
 
-    def __init__(self, ledger: Ledger, tasks: OwnedTasks, programs: Programs) -> None:
+    def __init__(self, ledger: Ledger, tasks: OwnedTasks, programs: Programs, guard: ResultGuard) -> None:
+        self._guard = guard
         self._programs = programs
         self.driving: set[str] = set()
         self._ledger = ledger
@@ -87,9 +97,14 @@ class Runner:
             with suppress(StoreUnavailable):
                 while True:
                     needs = Needs.of_run(run_id)
-                    result, steps = await self._ledger.run(
-                        needs, partial(advance, run_id, large=large)
+                    result, steps, unchecked = await self._ledger.run(
+                        needs, partial(advance, run_id, large, self._guard.applies_to)
                     )
+                    if unchecked and result:
+                        result = await self._guard.check(unchecked, result)
+                        ending = partial(conclude, unchecked, result)
+                        if not await self._ledger.run(Needs.of_id(run_id), ending):
+                            continue
                     sending |= {self._tasks.start(send(step)) for step in steps}
                     if not sending:
                         return result

@@ -10,7 +10,7 @@ from executor_svc.ledger.row import CAPACITY, CHILDREN, CallState, Row, StoredCa
 from executor_svc.ledger.rules import Transaction
 
 # If the executor that was handed a step dies first, a resumer takes it after this long.
-_TAKE_OVER_AFTER = 2.0
+TAKE_OVER_AFTER = 2.0
 STEP_WAITS_FOR = 7 * 86400.0
 
 
@@ -21,7 +21,7 @@ def start(run_id: str, owner: str, transaction: Transaction) -> None:
         run.until, run.deadline = math.inf, 0.0
         if run.is_program:  # policies count its calls, and not the program too
             run.claimed = None
-        wake_at = transaction.now + _TAKE_OVER_AFTER
+        wake_at = transaction.now + TAKE_OVER_AFTER
         park(transaction, run, CHILDREN, "Its steps are under way.", wake_at)
 
 
@@ -77,7 +77,7 @@ def launch(transaction: Transaction, run: Row, step: str, asked: StoredCall, giv
     else:
         asked.given = given.decode()
     child = new_step(run, step, asked, transaction.now)
-    child.park(CAPACITY, "It is about to be sent.", transaction.now + _TAKE_OVER_AFTER)
+    child.park(CAPACITY, "It is about to be sent.", transaction.now + TAKE_OVER_AFTER)
     transaction.put(child)
     if asked.size:
         transaction.keep_arguments(child, given)

@@ -12,6 +12,7 @@ from agent_reach.client import AsyncClient
 from agent_reach.connection import finish
 from agent_reach.errors import ReachError, Reason, shorten
 from agent_reach.management import add_documents
+from agent_reach.results import Outcome
 from agent_reach.v1 import event_pb2, registry_pb2
 from agent_reach.v1.simulation_pb2 import SimulatedCase, SimulateRequest, SimulateResponse
 from reach_cli.events import WHEN, list_events, read_moment
@@ -86,8 +87,10 @@ def _records(client: AsyncClient, paths: list[Path], env: str) -> Iterable[regis
         raise locate(error, documents) from None
 
 
-def _cases(events: Iterable[Event]) -> Iterator[SimulatedCase]:
+def _cases(events: list[Event]) -> Iterator[SimulatedCase]:
     seen = set()
+    # A parked call has its answer in a later event than its first.
+    answered = {e["call_id"]: e["detail"] for e in events if e["outcome"] == Outcome.OK}
     for event in events:
         detail = event["detail"]
         if event["kind"] == "call":
@@ -110,6 +113,10 @@ def _cases(events: Iterable[Event]) -> Iterator[SimulatedCase]:
             arguments = jsontext.encode(detail.get("arguments") or {}).decode()
             case.name = name
             case.arguments = "" if any(mark in arguments for mark in _MARKS) else arguments
+            case.call_id, case.logged_arguments = event["call_id"], arguments
+            case.session, case.task = detail.get("session", ""), detail.get("task", "")
+            if (ended := answered.get(event["call_id"])) is not None:
+                case.answer = jsontext.encode(ended.get("attempts", [{}])[-1].get("body")).decode()
             yield case
 
 
@@ -151,6 +158,6 @@ def _print(report: dict[str, Any]) -> None:
     changed = sum(each["count"] for each in differences)
     say(f"Of {report['calls']} calls and {report['intents']} intents, {changed} would differ.")
     if masked := report["without_arguments"]:
-        say(f"{masked} calls have masked or cut arguments, so only their grants were judged.")
+        say(f"{masked} calls have masked or cut arguments, so only their grants and flows were judged.")
     if report["more"]:
         say("There are older ones. Raise --limit to try them too.")

@@ -6,7 +6,7 @@ from typing import Any
 
 from agent_reach.errors import Reason
 from agent_reach.resources import Effect, Role
-from agent_reach.resources.policy import Ruling
+from agent_reach.resources.policy import Ruling, Stage
 from reach_cli.doctor.diagnostics import Diagnostic, Level, about
 from reach_core.catalog.caller import Caller
 from reach_core.catalog.card import Card
@@ -203,10 +203,11 @@ def _check_approvers(catalog: Catalog, present: Sequence[Caller]) -> Iterator[Di
 
 def _needs_approval(catalog: Catalog, scope: Scope, card: Card) -> bool:
     rules = [rule.spec for rule in catalog.rules(scope, card.name)]
-    always = {rule.then for rule in rules if not rule.when}
+    always = {rule.then for rule in rules if rule.is_unconditional and rule.on is Stage.CALL}
     if Ruling.DENY in always:
         return False
     asked = any(rule.then in (Ruling.APPROVE, Ruling.CONFIRM) for rule in rules)
+    asked = asked or bool(card.spec.sends_to)
     return asked or (card.spec.effect is Effect.DESTRUCTIVE and Ruling.ALLOW not in always)
 
 

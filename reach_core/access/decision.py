@@ -12,7 +12,9 @@ from agent_reach import jsontext
 from agent_reach.errors import ReachError, Reason, Violation, pointer
 from agent_reach.jsontext import as_text
 from agent_reach.resources import Effect
+from agent_reach.resources.policy import Stage
 from reach_core.access.delegation import check_delegation
+from reach_core.access.judgement import Judgement, judge
 from reach_core.access.scopes import choose_scope, find_entry
 from reach_core.catalog.caller import Caller
 from reach_core.catalog.card import Card
@@ -28,7 +30,8 @@ from reach_core.catalog.model import (
     changes_account,
     credential_fault,
 )
-from reach_core.catalog.policies import Judgement, judge
+from reach_core.catalog.policies import Rule
+from reach_core.guard.flow import GuardFacts
 
 # A mirror that is cut off cannot see revocations, so writes stop after this many seconds.
 WRITE_WINDOW = 300.0
@@ -55,6 +58,7 @@ class Facts:
     now: float = 0.0
     # By name, what an executor says would stop a call: a spent quota, say, or an open breaker.
     stopped: Mapping[str, ReachError] | None = None
+    guard: GuardFacts | None = None
 
 
 @dataclass(slots=True)
@@ -74,6 +78,8 @@ class Decision:
     suspects: Collection[str] = ()
     # Set if the prober holds every target unreachable, so that at most trial calls are sent.
     out_of_routing: ReachError | None = None
+    # The policies on its result.
+    screens: Sequence[Rule] = ()
 
     @property
     def revision(self) -> str:
@@ -98,10 +104,16 @@ def decide(catalog: Catalog, caller: Caller, request: Request, facts: Facts) -> 
 
     steps = _steps(catalog, caller, card, facts, request.depth) if card.flow else []
     judgement = None
-    if request.arguments is not None:
+    screens: Sequence[Rule] = ()
+    if request.arguments is not None and not caller.is_asking_guard:
         rules = catalog.rules(scope, entry.name)
-        if rules or card.spec.effect is Effect.DESTRUCTIVE:
-            judgement = judge(rules, caller, card, arguments, facts.now)
+        if rules or card.spec.effect is Effect.DESTRUCTIVE or card.spec.sends_to:
+            judgement = judge(rules, caller, card, arguments, facts.now, facts.guard)
+            screens = [each for each in rules if each.spec.on is Stage.RESULT]
+            notes = [*notes, *judgement.warnings]
+            for detector in filter(None, (each.detector for each in judgement.redactions)):
+                arguments = detector.redact(arguments)[0]
+                routes = [(target, detector.redact(own)[0]) for target, own in routes]
             if any(step.card.spec.effect is Effect.DESTRUCTIVE for _, step in steps):
                 judgement = replace(judgement, destructive=False)  # the step needs approval
 
@@ -115,6 +127,7 @@ def decide(catalog: Catalog, caller: Caller, request: Request, facts: Facts) -> 
     verdicts = catalog.verdicts
     live = [each for each in routes if verdict_on(each[0], verdicts).state is not State.UNREACHABLE]
     decision = Decision(scope, entry, card, arguments, notes, live, None, judgement)
+    decision.screens = screens
     if card.flow:
         for step in (step for needed, step in steps if needed):
             # A run is no trial call: it would make its earlier writes only to undo them.

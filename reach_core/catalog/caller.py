@@ -101,6 +101,8 @@ class Caller:
     delegator: "Caller | None" = None
     # The address that it connects from. Set for streams only.
     peer: str = ""
+    # Reach asks a policy's guard on its behalf. No policy judges that call, and no card is hidden.
+    is_asking_guard: bool = False
 
     @property
     def account(self) -> tuple[str, str]:
@@ -181,7 +183,7 @@ class Caller:
 
     def may_call(self, card: Card) -> bool:
         if card.audience is not None and self.principal not in card.audience:
-            return False
+            return self.is_asking_guard and card.is_read
         if self.delegator and not self.delegator.may_call(card):
             return False
         return self.is_granted(card) or self.session_grant_for(card) is not None

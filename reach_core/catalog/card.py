@@ -106,6 +106,9 @@ class Card:
             for position, entrypoint in enumerate(spec.entrypoints):
                 with noting(faults, f"/entrypoints/{position}/{entrypoint.transport}"):
                     self.endpoints.append(Endpoint(spec, position))
+        for position, path in enumerate(spec.sends_to) if not faults else ():
+            with noting(faults, f"/sends_to/{position}"):
+                self.inputs.check_described(path)
         if spec.probe and not faults:
             self._check_probe_arguments(spec.probe.arguments, faults)
         self.answers = AnswerRules(spec, faults)

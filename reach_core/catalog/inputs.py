@@ -41,7 +41,7 @@ class Inputs:
         except ValueError as error:
             raise BadConversion(str(error)) from None
         for path in normalize or ():
-            self._check_described(path)
+            self.check_described(path)
         self._only_checks = not (normalize or self._normaliser.completes)
 
     def prepare(self, arguments: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
@@ -104,8 +104,8 @@ class Inputs:
             return self._normaliser.complete(arguments, changes, defaults=False), True
         return completed, False
 
-    def _check_described(self, path: str) -> None:
-        """Refuse a path that the schema lacks: a typo would silently skip a unit conversion."""
+    def check_described(self, path: str) -> None:
+        """Refuse a path that the schema lacks: a typo would silently skip a conversion or the flow rule."""
         place = self._normaliser.outline
         for name in path.split("."):
             if not place.properties:

@@ -1,115 +1,113 @@
-"""Policies, compiled, and what they say of a call. The strictest ruling wins."""
+"""A policy, compiled, and whether it matches. `access/judgement.py` weighs all those on a call."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+import re
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
+from agent_reach import jsontext
 from agent_reach.errors import ReachError, Reason, Violation
-from agent_reach.resources import Effect, Policy
+from agent_reach.resources import Policy
 from agent_reach.resources.parsing import invalid
-from agent_reach.resources.policy import Ruling
+from agent_reach.resources.policy import Ruling, Stage
 from reach_core.catalog.caller import Caller
-from reach_core.catalog.card import Card
-from reach_core.expressions import EvaluationError, condition
+from reach_core.catalog.card import Card, digest
+from reach_core.detection import Detector
+from reach_core.expressions import EvaluationError, condition, projection
+from reach_core.hidden_fields import HiddenFields
 from reach_core.patterns import Patterns
 
 _VARIABLES = ("args", "caller", "end_user", "capability", "env", "now")
-_DEFAULT_EXPIRY = 86400.0
+_AT_STAGE = {Stage.CALL: ("read",), Stage.RESULT: ("result",), Stage.FLOW: ("read", "destination")}
+_HINTS = {
+    "'recent": " `recent.count` needs `recent: {within: 5m}`.",
+    "'result": " `result` needs `on: result`.",
+    "'answer": " `answer` needs `ask`.",
+    "'found": " `found` needs `detect`.",
+}
+_STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+# A name that is neither a field nor within a string.
+_NAMES = re.compile(rf"{_STRING}|\.\s*\w+|(\w+)")
 
 
 class Rule:
-    """Raises INVALID_RESOURCE if the policy's condition does not compile."""
+    """Raises INVALID_RESOURCE if the policy's expressions do not compile."""
 
     def __init__(self, spec: Policy) -> None:
         self.spec = spec
+        self.revision = digest(jsontext.encode(spec.document()))
         self.capabilities = Patterns(spec.capabilities)
-        variables = (*_VARIABLES, "recent") if spec.recent else _VARIABLES
+        self.detector = Detector(spec.detect) if spec.detect else None
+        self.hidden = HiddenFields(spec.hide) if spec.hide else None
+        own = {"recent": spec.recent, "found": spec.detect, "answer": spec.ask}
+        variables = (*_VARIABLES, *_AT_STAGE[spec.on], *(name for name in own if own[name]))
         try:
             self._when = condition(spec.when, variables) if spec.when else None
         except ValueError as error:
-            hint = (
-                " `recent.count` needs `recent: {within: 5m}`." if "'recent" in str(error) else ""
-            )
+            hint = "".join(text for name, text in _HINTS.items() if name in str(error))
             raise invalid([Violation("/when", f"{error}{hint}")]) from None
+        try:
+            self.guard_args = projection(spec.args) if spec.args else None
+        except ValueError as error:
+            raise invalid([Violation("/args", str(error))]) from None
+        named = _NAMES.findall(spec.when)
+        self.reads_memory, self.reads_result = "read" in named, "result" in named
 
     @classmethod
     def unreadable(cls, name: str) -> "Rule":
         message = "This release cannot read it; upgrade Reach or apply the policy again."
         return cls(Policy(name=name, capabilities=["*"], then=Ruling.DENY, message=message))
 
-    def matches(self, variables: Mapping[str, Any]) -> bool:
-        """Raises POLICY_DENIED if it denies the call, or cannot be evaluated."""
+    def find(self, *values: Any) -> dict[str, int]:
+        """How often each kind that it detects is in them. They may repeat one another."""
+        found: dict[str, int] = {}
+        for value in values if self.detector else ():
+            assert self.detector is not None
+            found |= {k: max(n, found.get(k, 0)) for k, n in self.detector.count(value).items()}
+        return found
+
+    def matches(self, variables: Mapping[str, Any], found: Mapping[str, int] | None = None) -> bool:
+        """Raises POLICY_DENIED if it denies, or cannot be evaluated. `found` is from `find`."""
         spec = self.spec
+        if self.detector:
+            if not (found or self.hidden):
+                return False
+            variables = {**variables, "found": dict.fromkeys(map(str, spec.detect), 0) | {**(found or {})}}
+        what = "answer" if spec.on is Stage.RESULT else "call"
         try:
             matches = self._when is None or self._when.holds(variables)
         except EvaluationError as error:
+            # The error's text may quote the very answer that is being judged.
+            cause = "." if spec.on is Stage.RESULT or spec.ask else f": {error}"
             raise ReachError(
                 Reason.POLICY_DENIED,
-                f"Policy {spec.name!r} could not be evaluated, so the call is refused: {error}",
+                f"Policy {spec.name!r} could not be evaluated, so the {what} is refused{cause}",
             ) from None
         if matches and spec.then is Ruling.DENY:
-            why = spec.message or (spec.when and f"It refuses calls where `{spec.when}`.")
-            raise ReachError(
-                Reason.POLICY_DENIED, f"Policy {spec.name!r} denies this call. {why}".strip()
-            )
+            why = spec.message or (spec.when and f"It refuses {what}s where `{spec.when}`.")
+            said = (f"Policy {spec.name!r} denies this {what}.", holds(found), why)
+            raise ReachError(Reason.POLICY_DENIED, " ".join(filter(None, said)))
         return matches
 
-
-@dataclass(frozen=True, slots=True)
-class Approval:
-    why: str
-    expires: float
-    # Whether the caller's own person may give it.
-    is_confirmable: bool = False
-
-
-@dataclass(frozen=True, slots=True)
-class Judgement:
-    destructive: bool
-    matched: Sequence[Rule]
-    # These count recent calls. Only the ledger can do that without a race, so it runs them.
-    counting: Sequence[Rule]
-    variables: Mapping[str, Any]
-    # The same call, judged as if the agent that delegated had made it.
-    delegator: "Judgement | None" = None
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether the call needs neither an approval nor a count of recent calls."""
-        return not self.counting and self.approval(lambda _: 0) is None
-
-    def approval(self, count: Callable[[Rule], int]) -> Approval | None:
-        """The approval that the call needs, if any. Raises POLICY_DENIED."""
-        own = self._own_approval(count)
-        if self.delegator is None:
-            return own
-        earlier = replace(self.delegator, destructive=self.destructive, counting=self.counting)
-        asked = filter(None, (own, earlier.approval(count)))
-        return min(asked, key=lambda each: each.expires, default=None)
-
-    def _own_approval(self, count: Callable[[Rule], int]) -> Approval | None:
-        matched = [*self.matched] + [
-            rule
-            for rule in self.counting
-            if rule.matches({**self.variables, "recent": {"count": count(rule)}})
-        ]
-        for ruling in (Ruling.APPROVE, Ruling.CONFIRM):
-            if asking := [rule.spec for rule in matched if rule.spec.then is ruling]:
-                first = min(asking, key=lambda policy: policy.expires)
-                why = f"Policy {first.name!r} asks for approval. {first.message}".strip()
-                return Approval(why, first.expires, ruling is Ruling.CONFIRM)
-        if self.destructive and not matched:
-            return Approval("A destructive call needs approval.", _DEFAULT_EXPIRY, True)
-        return None
+    def warning(self, found: Mapping[str, int]) -> str:
+        """For the caller, when it has redacted or warns."""
+        spec = self.spec
+        what = "answer" if spec.on is Stage.RESULT else "call"
+        if spec.then is Ruling.REDACT:
+            said = f"Policy {spec.name!r} redacted the {what}: {', '.join([*found, *spec.hide])}."
+        else:
+            said = f"Policy {spec.name!r} warns of this {what}. {holds(found)}".strip()
+        return f"{said} {spec.message}".strip()
 
 
-def judge(
-    rules: Sequence[Rule], caller: Caller, card: Card, arguments: dict[str, Any], now: float
-) -> Judgement:
-    """Raises POLICY_DENIED."""
+def holds(found: Mapping[str, int] | None) -> str:
+    return f"It holds: {', '.join(found)}." if found else ""
+
+
+def variables_of(caller: Caller, card: Card, arguments: dict[str, Any], now: float) -> dict[str, Any]:
+    """What every policy's condition sees."""
     spec = card.spec
-    variables = {
+    return {
         "args": arguments,
         "caller": {
             "principal": caller.principal,
@@ -129,10 +127,3 @@ def judge(
         "env": spec.env,
         "now": datetime.fromtimestamp(now, UTC),
     }
-    return Judgement(
-        spec.effect is Effect.DESTRUCTIVE,
-        [rule for rule in rules if not rule.spec.recent and rule.matches(variables)],
-        [rule for rule in rules if rule.spec.recent],
-        variables,
-        judge(rules, caller.delegator, card, arguments, now) if caller.delegator else None,
-    )

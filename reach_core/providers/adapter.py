@@ -4,6 +4,7 @@ import asyncio
 import ssl
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
+from collections.abc import Sequence
 from typing import Any, Protocol, TypeVar
 
 from agent_reach import jsontext
@@ -13,6 +14,7 @@ from agent_reach.results import Delivery
 from agent_reach.tls import Tls
 from reach_core.catalog.caller import Caller
 from reach_core.catalog.model import Target
+from reach_core.catalog.policies import Rule
 from reach_core.dialogue import Asked, Dialogue
 from reach_core.providers.listener import Listener
 from reach_core.providers.turns import LARGE_BYTES, Turn
@@ -70,6 +72,8 @@ class Outbound:
     extend: Callable[[float], float] = field(default=lambda _: 0.0)
     # The size of `arguments` if they are an upload, else 0. Encode them through `uploads.work`.
     large: int = 0
+    # The policies on its result, which also cover what the provider says meanwhile.
+    screens: Sequence[Rule] = ()
     # Set by a call that subscribes to changes.
     listener: Listener | None = None
     # For an attempt of many requests, whose token may expire: a login in place of a refused one.

@@ -41,7 +41,8 @@ class SourceTools:
             else:
                 definition = self._tools.card_tools.tool(card, caller).definition
                 listed.append(jsontext.decode(definition) | {"name": tool})
-                may_wait |= not card.is_read or bool(self._mirror.catalog.rules(scope, name))
+                may_wait |= not card.is_read or bool(card.spec.sends_to)
+                may_wait |= bool(self._mirror.catalog.rules(scope, name))
         if may_wait and fixed.GET_CALL not in named:
             listed.append(fixed.DEFINITIONS[fixed.GET_CALL])
         return listed

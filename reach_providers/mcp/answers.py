@@ -11,7 +11,10 @@ from agent_reach import jsontext
 from agent_reach.content import parts_in
 from agent_reach.errors import Reason
 from agent_reach.results import Delivery
-from reach_core.hidden_fields import HiddenFields
+from collections.abc import Callable
+from functools import partial
+from agent_reach.resources.policy import Ruling
+from reach_core.detection import Detector
 from reach_core.providers.adapter import Answer, Outbound
 from reach_core.providers.evidence import in_doubt
 from reach_core.providers.masking import mask_secrets
@@ -50,20 +53,30 @@ def digest_of(tool: Message) -> str:
 
 
 def for_caller(said: Message, outbound: Outbound) -> Message:
-    """Progress, a log message or a question, without secrets and the fields that the card hides."""
+    """Progress, a log message or a question, without secrets or what its card and policies hide."""
     shown: Message = mask_secrets(said, outbound.auth.secrets)
     hidden = outbound.target.endpoint.answers.hidden
-    return _without(hidden, shown) if hidden else shown
+    shown = _without(hidden.in_error, shown) if hidden else shown
+    for rule in (each for each in outbound.screens if each.spec.then is not Ruling.WARN):
+        if rule.hidden:
+            shown = _without(rule.hidden.in_error, shown)
+        if rule.detector:
+            shown = _without(partial(_redacted, rule.detector), shown)
+    return shown
 
 
-def _without(hidden: HiddenFields, said: Message) -> Message:
+def _redacted(detector: Detector, words: Any) -> Any:
+    return detector.redact(words)[0]
+
+
+def _without(remove: Callable[[Any], Any], said: Message) -> Message:
     """A form may still ask the person for such a field."""
     shown = dict(said)
     for key, value in said.items():
         if key in _WORDS:
-            shown[key] = hidden.in_error(value)
+            shown[key] = remove(value)
         elif isinstance(value, dict) and key != "requestedSchema":
-            shown[key] = _without(hidden, value)
+            shown[key] = _without(remove, value)
     return shown
 
 

@@ -18,7 +18,7 @@ PREFIX = "/reach/"
 # `store` holds the database's id. A restored database gets a new one, so that executors of the old
 # database cannot run beside its own. Restoring `logins` would revive ended console logins.
 # A restore ends every open call, so none needs its `large_arguments`. Handles last an hour,
-# and their `results` have no place in an archive that is kept for long.
+# and their `results`, like `read_texts`, have no place in an archive that is kept for long.
 _LEFT_OUT = (
     "store",
     "logins",
@@ -29,6 +29,7 @@ _LEFT_OUT = (
     "large_arguments",
     "results",
     "result_parts",
+    "read_texts",
 )
 TABLES = [each for each in tables.metadata.sorted_tables if each.name not in _LEFT_OUT]
 

@@ -10,7 +10,7 @@ from typing import Any
 from agent_reach.content import text_of
 from agent_reach.results import Outcome
 from agent_reach.tools import resolve
-from executor_svc.context import Call, RunCall
+from executor_svc.context import Call, RunCall, began_at
 from executor_svc.db.tables import calls as calls_table
 from executor_svc.events.audit import shown_arguments
 from executor_svc.ledger import queries
@@ -108,6 +108,7 @@ class ProgramCalls:
         invocation.traceparent, invocation.trace_id = request.traceparent, request.trace_id
         call = Call(caller, invocation)
         call.depth, call.of_program = request.depth + 1, request.program
+        call.began = began_at(self._run.id)
         result = await self._services.read(call)
         if result.outcome is not Outcome.PENDING:
             size = sum(len(text_of(part) or "") for part in result.content)
@@ -126,7 +127,7 @@ class ProgramCalls:
             if batch and size + len(answer.reply.value) > _TRANSACTION_BYTES:
                 await self._record(batch, [])
                 batch, size = [], 0
-            batch.append(Read(asked, shown_arguments(call.card, call.arguments), answer))
+            batch.append(Read(asked, shown_arguments(call), answer))
             size += len(answer.reply.value)
         steps = await self._record(batch, calls)
         sending = (services.tasks.start(services.send(e, self._subject_token)) for e in steps)

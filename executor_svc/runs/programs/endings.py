@@ -23,6 +23,7 @@ def succeeded(data: bytes, made: Made, printed: str, now: float) -> Result:
         Outcome.OK,
         Raw(data),
         note=printed,
+        returns=_labels(made),
         warnings=_warnings(made),
         as_of=min((each.as_of for each in answers if each.as_of), default=rfc3339(now)),
         used_fallback=any(each.used_fallback for each in answers),
@@ -48,7 +49,11 @@ def failed(raised: Raised, made: Made, code: str, printed: str, *, after: bool =
         place = "After the call on line" if after else "Line"
         what = f"{place} {raised.line}, `{shorten(lines[raised.line - 1].strip(), 120)}`: {what}"
     error.message = what if what.endswith((".", "?", "!")) else f"{what}."
-    return Result(Outcome.FAILED, error=error, note=printed)
+    return Result(Outcome.FAILED, error=error, note=printed, returns=_labels(made))
+
+
+def _labels(made: Made) -> list[str]:
+    return sorted({label for _, answer in made for label in answer.returns})
 
 
 def _warnings(made: Made) -> list[str]:

@@ -113,13 +113,14 @@ def record(
 
 def _result_of(row: Row, answer: Answer) -> Result:
     if answer.error:
-        return row.new_result(Outcome.FAILED, error=answer.error)
+        return row.new_result(Outcome.FAILED, error=answer.error, returns=answer.returns)
     return row.new_result(
         Outcome.OK,
         data=Raw(answer.reply.value),
         as_of=answer.as_of,
         used_fallback=answer.used_fallback,
         warnings=answer.warnings,
+        returns=answer.returns,
     )
 
 
@@ -132,6 +133,7 @@ def _conclude(transaction: Transaction, run: Row, ended: Result, children: list[
         note=ended.note,
         warnings=ended.warnings,
         as_of=ended.as_of,
+        returns=ended.returns,
         used_fallback=ended.used_fallback,
     )
     if not standing:  # so it is no earlier write to an identical program

@@ -1,0 +1,1 @@
+"""What agents read and where they send it: policies on results, guards, and the flow rule."""
