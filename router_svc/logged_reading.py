@@ -32,7 +32,9 @@ _MOST_SEEN = 1000
 class LoggedReading:
     def __init__(self) -> None:
         # By caller. Each mark has its session, and when it was last read.
-        self._marks: dict[tuple[str, str], dict[tuple[str, ...], tuple[Mark, float]]] = defaultdict(dict)
+        self._marks: dict[tuple[str, str], dict[tuple[str, ...], tuple[Mark, float]]] = defaultdict(
+            dict
+        )
         self._seen: dict[tuple[str, str], deque[tuple[str, Seen]]] = defaultdict(
             lambda: deque(maxlen=_MOST_SEEN)
         )

@@ -195,6 +195,7 @@ class Result(_message.Message):
     CONTENT_FIELD_NUMBER: _builtins.int
     HEADERS_FIELD_NUMBER: _builtins.int
     MORE_FIELD_NUMBER: _builtins.int
+    RETURNS_FIELD_NUMBER: _builtins.int
     outcome: Global___Outcome.ValueType
     data: _builtins.str
     """JSON text, in which numbers keep the provider's digits. Set when the outcome is OK. Beside an
@@ -245,6 +246,10 @@ class Result(_message.Message):
     def more(self) -> Global___More:
         """Set when this is only a part of the answer, or stands for a file."""
 
+    @_builtins.property
+    def returns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The labels of the cards that it came from: untrusted, private."""
+
     def __init__(
         self,
         *,
@@ -268,10 +273,11 @@ class Result(_message.Message):
         content: _abc.Iterable[Global___Content] | None = ...,
         headers: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         more: Global___More | None = ...,
+        returns: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "more", b"more"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of", "attempts", b"attempts", "cached", b"cached", "call_id", b"call_id", "content", b"content", "data", b"data", "entrypoint", b"entrypoint", "env", b"env", "error", b"error", "etag", b"etag", "headers", b"headers", "more", b"more", "note", b"note", "outcome", b"outcome", "replayed", b"replayed", "trace_id", b"trace_id", "used_fallback", b"used_fallback", "version", b"version", "waiting_for", b"waiting_for", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of", "attempts", b"attempts", "cached", b"cached", "call_id", b"call_id", "content", b"content", "data", b"data", "entrypoint", b"entrypoint", "env", b"env", "error", b"error", "etag", b"etag", "headers", b"headers", "more", b"more", "note", b"note", "outcome", b"outcome", "replayed", b"replayed", "returns", b"returns", "trace_id", b"trace_id", "used_fallback", b"used_fallback", "version", b"version", "waiting_for", b"waiting_for", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

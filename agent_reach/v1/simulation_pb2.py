@@ -16,7 +16,7 @@ from agent_reach.v1 import registry_pb2 as agent__reach_dot_v1_dot_registry__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x61gent_reach/v1/simulation.proto\x12\x0e\x61gent_reach.v1\x1a\x1d\x61gent_reach/v1/registry.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9a\x01\n\x0fSimulateRequest\x12\'\n\x07records\x18\x01 \x03(\x0b\x32\x16.agent_reach.v1.Record\x12\x30\n\tdeletions\x18\x02 \x03(\x0b\x32\x1d.agent_reach.v1.DeleteRequest\x12,\n\x05\x63\x61ses\x18\x03 \x03(\x0b\x32\x1d.agent_reach.v1.SimulatedCase\"\x9c\x01\n\rSimulatedCase\x12\x11\n\tprincipal\x18\x01 \x01(\t\x12\x0b\n\x03\x65nv\x18\x02 \x01(\t\x12\x10\n\x08\x65nd_user\x18\x03 \x01(\t\x12\x0c\n\x04name\x18\x04 \x01(\t\x12\x11\n\targuments\x18\x05 \x01(\t\x12\x0e\n\x06intent\x18\x06 \x01(\t\x12(\n\x04time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"L\n\x10SimulateResponse\x12\x38\n\x0b\x64ifferences\x18\x01 \x03(\x0b\x32#.agent_reach.v1.SimulatedDifference\"W\n\x13SimulatedDifference\x12\x10\n\x08position\x18\x01 \x01(\x05\x12\x0e\n\x06\x62\x65\x66ore\x18\x02 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x03 \x01(\t\x12\x0f\n\x07message\x18\x04 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x61gent_reach/v1/simulation.proto\x12\x0e\x61gent_reach.v1\x1a\x1d\x61gent_reach/v1/registry.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9a\x01\n\x0fSimulateRequest\x12\'\n\x07records\x18\x01 \x03(\x0b\x32\x16.agent_reach.v1.Record\x12\x30\n\tdeletions\x18\x02 \x03(\x0b\x32\x1d.agent_reach.v1.DeleteRequest\x12,\n\x05\x63\x61ses\x18\x03 \x03(\x0b\x32\x1d.agent_reach.v1.SimulatedCase\"\xf6\x01\n\rSimulatedCase\x12\x11\n\tprincipal\x18\x01 \x01(\t\x12\x0b\n\x03\x65nv\x18\x02 \x01(\t\x12\x10\n\x08\x65nd_user\x18\x03 \x01(\t\x12\x0c\n\x04name\x18\x04 \x01(\t\x12\x11\n\targuments\x18\x05 \x01(\t\x12\x0e\n\x06intent\x18\x06 \x01(\t\x12(\n\x04time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07session\x18\x08 \x01(\t\x12\x0c\n\x04task\x18\t \x01(\t\x12\x0f\n\x07\x63\x61ll_id\x18\n \x01(\t\x12\x18\n\x10logged_arguments\x18\x0b \x01(\t\x12\x0e\n\x06\x61nswer\x18\x0c \x01(\t\"L\n\x10SimulateResponse\x12\x38\n\x0b\x64ifferences\x18\x01 \x03(\x0b\x32#.agent_reach.v1.SimulatedDifference\"W\n\x13SimulatedDifference\x12\x10\n\x08position\x18\x01 \x01(\x05\x12\x0e\n\x06\x62\x65\x66ore\x18\x02 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x03 \x01(\t\x12\x0f\n\x07message\x18\x04 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -26,9 +26,9 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SIMULATEREQUEST']._serialized_start=116
   _globals['_SIMULATEREQUEST']._serialized_end=270
   _globals['_SIMULATEDCASE']._serialized_start=273
-  _globals['_SIMULATEDCASE']._serialized_end=429
-  _globals['_SIMULATERESPONSE']._serialized_start=431
-  _globals['_SIMULATERESPONSE']._serialized_end=507
-  _globals['_SIMULATEDDIFFERENCE']._serialized_start=509
-  _globals['_SIMULATEDDIFFERENCE']._serialized_end=596
+  _globals['_SIMULATEDCASE']._serialized_end=519
+  _globals['_SIMULATERESPONSE']._serialized_start=521
+  _globals['_SIMULATERESPONSE']._serialized_end=597
+  _globals['_SIMULATEDDIFFERENCE']._serialized_start=599
+  _globals['_SIMULATEDDIFFERENCE']._serialized_end=686
 # @@protoc_insertion_point(module_scope)

@@ -69,6 +69,11 @@ class SimulatedCase(_message.Message):
     ARGUMENTS_FIELD_NUMBER: _builtins.int
     INTENT_FIELD_NUMBER: _builtins.int
     TIME_FIELD_NUMBER: _builtins.int
+    SESSION_FIELD_NUMBER: _builtins.int
+    TASK_FIELD_NUMBER: _builtins.int
+    CALL_ID_FIELD_NUMBER: _builtins.int
+    LOGGED_ARGUMENTS_FIELD_NUMBER: _builtins.int
+    ANSWER_FIELD_NUMBER: _builtins.int
     principal: _builtins.str
     env: _builtins.str
     end_user: _builtins.str
@@ -76,6 +81,13 @@ class SimulatedCase(_message.Message):
     arguments: _builtins.str
     """A JSON object. If empty, only the name and the grant are judged."""
     intent: _builtins.str
+    session: _builtins.str
+    """The rest is for labels and for policies on results."""
+    task: _builtins.str
+    call_id: _builtins.str
+    logged_arguments: _builtins.str
+    """JSON text, as the audit log has it, perhaps masked or cut. `answer` is empty if it had none."""
+    answer: _builtins.str
     @_builtins.property
     def time(self) -> _timestamp_pb2.Timestamp: ...
     def __init__(
@@ -88,10 +100,15 @@ class SimulatedCase(_message.Message):
         arguments: _builtins.str = ...,
         intent: _builtins.str = ...,
         time: _timestamp_pb2.Timestamp | None = ...,
+        session: _builtins.str = ...,
+        task: _builtins.str = ...,
+        call_id: _builtins.str = ...,
+        logged_arguments: _builtins.str = ...,
+        answer: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["time", b"time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "end_user", b"end_user", "env", b"env", "intent", b"intent", "name", b"name", "principal", b"principal", "time", b"time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "arguments", b"arguments", "call_id", b"call_id", "end_user", b"end_user", "env", b"env", "intent", b"intent", "logged_arguments", b"logged_arguments", "name", b"name", "principal", b"principal", "session", b"session", "task", b"task", "time", b"time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -132,8 +149,8 @@ class SimulatedDifference(_message.Message):
     position: _builtins.int
     """Its position in the request."""
     before: _builtins.str
-    """For a call: `allowed`, `approval` or a reason. For a search: the match, `shortlist`, `nothing`
-    or a reason.
+    """For a call: `allowed`, `approval`, `redacted`, `withheld`, `warned` or a reason. For a search:
+    the match, `shortlist`, `nothing` or a reason.
     """
     after: _builtins.str
     message: _builtins.str

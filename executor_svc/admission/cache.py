@@ -112,7 +112,9 @@ class ReadCache:
             spelt += jsontext.canonical(dialogue.meta).hex()  # the answer may depend on it
         if decision.screens:  # what it holds has been through these, for this session
             session = call.caller.session
-            spelt += "".join([*(e.revision for e in decision.screens), session.id if session else ""])
+            spelt += "".join(
+                [*(e.revision for e in decision.screens), session.id if session else ""]
+            )
         return call.scoped(
             name, decision.revision, generation, shared, spelt, version, call.accounts
         )

@@ -1,28 +1,26 @@
 """The first stage: whether a call may be made, and where it can go."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from time import monotonic, time
 from typing import Any
 
 from agent_reach.errors import ReachError, Reason
 from agent_reach.reasons import meaning_of
-from agent_reach.resources.policy import Ruling, Stage
+from agent_reach.resources.policy import Ruling
 from agent_reach.results import Outcome, Result
 from executor_svc.admission.requests import read_request
 from executor_svc.call.confirming import read_confirmation
 from executor_svc.context import Call, Mode
 from executor_svc.credentials.accounts import Accounts
 from executor_svc.ledger.large_arguments import GIVEN, LargeArguments
-from executor_svc.ledger.row import StoredCall
 from reach_core import uploads
 from reach_core.access.decision import Decision, Facts, Request, decide, usable_alternatives
 from reach_core.access.identity import caller_of
 from reach_core.access.rpcs import require
 from reach_core.access.scopes import choose_scope
 from reach_core.catalog.caller import Caller
-from reach_core.catalog.card import LONGEST_DEADLINE, load_card
+from reach_core.catalog.card import LONGEST_DEADLINE
 from reach_core.catalog.mirror import Mirror
 from reach_core.catalog.model import Entry, Scope
 from reach_core.catalog.programs import READING_CARD, WRITING_CARD, ProgramMode, read_code

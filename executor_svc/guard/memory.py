@@ -41,7 +41,7 @@ _MOST_RECENT_MARKS = 50_000
 _MARK_COLUMNS, _TEXT_COLUMNS = tuple(read_marks.c.keys()), tuple(read_texts.c.keys())[1:]
 _RENEW = (
     ' ON CONFLICT (reader, session, capability, label) DO UPDATE SET "last"=excluded."last",'
-    ' call_id=excluded.call_id, "first"=CASE WHEN read_marks.session = \'\' AND'
+    " call_id=excluded.call_id, \"first\"=CASE WHEN read_marks.session = '' AND"
     f' read_marks."last" < excluded."first" - {WINDOW} THEN excluded."first"'
     ' ELSE read_marks."first" END'
 )
@@ -61,7 +61,9 @@ def readers_of(caller: Caller) -> tuple[Reader, ...]:
     session = caller.session
     within = (session.id, session.expires) if session else ("", 0.0)
     return tuple(
-        Reader(caller.workspace, fingerprint([each.workspace, each.principal, each.end_user]), *within)
+        Reader(
+            caller.workspace, fingerprint([each.workspace, each.principal, each.end_user]), *within
+        )
         for each in caller.lineage
     )
 
@@ -82,7 +84,9 @@ class ReadMemory:
     def now(self) -> float:
         return time() + self._database.skew
 
-    async def mark(self, caller: Caller, capability: str, labels: Sequence[str], call_id: str) -> None:
+    async def mark(
+        self, caller: Caller, capability: str, labels: Sequence[str], call_id: str
+    ) -> None:
         """For each agent of a delegation, since the answer may be passed back to them."""
         now = self.now()
         keys = [(r.id, r.session, capability, each) for r in readers_of(caller) for each in labels]
@@ -117,7 +121,9 @@ class ReadMemory:
         """The newest of its calls that are remembered, oldest first."""
         if self._pending or len(self._writer):
             await self._writer.submit([])
-        return await self._database.read(partial(self._load, readers_of(caller)[0], self._keyring()))
+        return await self._database.read(
+            partial(self._load, readers_of(caller)[0], self._keyring())
+        )
 
     async def run(self) -> None:
         while True:

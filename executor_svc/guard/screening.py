@@ -141,9 +141,14 @@ def _redact(
             binary = [each for each in shown["content"] if base64_of(each) is not None]
             texts = [each for each in shown["content"] if base64_of(each) is None]
             said_too = [shown["data"], shown["warnings"], shown["message"], shown["attempts"]]
-            _, shown["warnings"], shown["message"], shown["attempts"] = rule.hidden.in_error(said_too)
+            _, shown["warnings"], shown["message"], shown["attempts"] = rule.hidden.in_error(
+                said_too
+            )
             shown["data"], texts = rule.hidden.in_answer(shown["data"], texts)
-            shown["content"], shown["headers"] = texts + binary, rule.hidden.without(shown["headers"])
+            shown["content"], shown["headers"] = (
+                texts + binary,
+                rule.hidden.without(shown["headers"]),
+            )
             shown["mcp"] = shown["mcp"] and {k: v for k, v in shown["mcp"].items() if k != "_meta"}
         if rule.detector:
             shown = rule.detector.redact(shown)[0]
@@ -181,5 +186,3 @@ def _withheld(call: Call, decision: Decision, result: Result, refusal: ReachErro
     if result.error:
         result.error.message = _WITHHELD
     return result
-
-

@@ -65,7 +65,9 @@ class Guard:
         try:
             if is_judged or any(each.reads_memory for each in rules):
                 facts.has_reading = True
-                began_at = self.memory.now() if call.mode is Mode.DIRECT and not call.depth else call.began
+                began_at = (
+                    self.memory.now() if call.mode is Mode.DIRECT and not call.depth else call.began
+                )
                 is_forgotten = self.memory.now() - began_at > MARKS_KEPT_FOR - WINDOW
                 facts.reading = (
                     _TOO_OLD if is_forgotten else await self.memory.reading(call.caller, began_at)
@@ -140,7 +142,9 @@ class Guard:
 
     async def _unnamed(self, call: Call, decision: Decision, reading: Reading) -> list[Unnamed]:
         caller, given = call.caller, call.given or {}
-        task, confirmed = (caller.session.task, caller.session.arguments) if caller.session else ("", {})
+        task, confirmed = (
+            (caller.session.task, caller.session.arguments) if caller.session else ("", {})
+        )
         # A default is the card's choice, and not the agent's.
         paths = [e for e in decision.card.spec.sends_to if not _is_default(e, decision.card, given)]
         found = await uploads.work(call.large, destinations_in, decision.arguments, paths)

@@ -36,7 +36,9 @@ class ResultGuard(Protocol):
 class Runner:
     """`send` takes a step through the pipeline."""
 
-    def __init__(self, ledger: Ledger, tasks: OwnedTasks, programs: Programs, guard: ResultGuard) -> None:
+    def __init__(
+        self, ledger: Ledger, tasks: OwnedTasks, programs: Programs, guard: ResultGuard
+    ) -> None:
         self._guard = guard
         self._programs = programs
         self.driving: set[str] = set()

@@ -158,6 +158,8 @@ def _print(report: dict[str, Any]) -> None:
     changed = sum(each["count"] for each in differences)
     say(f"Of {report['calls']} calls and {report['intents']} intents, {changed} would differ.")
     if masked := report["without_arguments"]:
-        say(f"{masked} calls have masked or cut arguments, so only their grants and flows were judged.")
+        say(
+            f"{masked} calls have masked or cut arguments, so only their grants and flows were judged."
+        )
     if report["more"]:
         say("There are older ones. Raise --limit to try them too.")

@@ -197,7 +197,9 @@ def _in_words(held: Sequence[Unnamed], card: Card, reading: Reading) -> str:
         value = "a value" if is_secret else _quoted(shorten(each.value, 200))
         whence = ""
         if each.capability:
-            whence = f" It came from the untrusted answer of {each.capability}, call {each.call_id}."
+            whence = (
+                f" It came from the untrusted answer of {each.capability}, call {each.call_id}."
+            )
         said.append(f"`{each.argument}` has {value}, which nobody trusted has named.{whence}")
     if len(held) > _SHOWN_DESTINATIONS:
         said.append(f"So have {len(held) - _SHOWN_DESTINATIONS} more.")

@@ -72,7 +72,10 @@ class Rule:
         if self.detector:
             if not (found or self.hidden):
                 return False
-            variables = {**variables, "found": dict.fromkeys(map(str, spec.detect), 0) | {**(found or {})}}
+            variables = {
+                **variables,
+                "found": dict.fromkeys(map(str, spec.detect), 0) | {**(found or {})},
+            }
         what = "answer" if spec.on is Stage.RESULT else "call"
         try:
             matches = self._when is None or self._when.holds(variables)
@@ -104,7 +107,9 @@ def holds(found: Mapping[str, int] | None) -> str:
     return f"It holds: {', '.join(found)}." if found else ""
 
 
-def variables_of(caller: Caller, card: Card, arguments: dict[str, Any], now: float) -> dict[str, Any]:
+def variables_of(
+    caller: Caller, card: Card, arguments: dict[str, Any], now: float
+) -> dict[str, Any]:
     """What every policy's condition sees."""
     spec = card.spec
     return {

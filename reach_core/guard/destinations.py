@@ -100,7 +100,10 @@ class Mention:
         return any(self._is_whole(text, *each.span(), is_prose) for each in self._find(text))
 
     def _is_whole(self, text: str, start: int, end: int, is_prose: bool) -> bool:
-        before, after = text[max(start - _LOOKED_AROUND, 0) : start], text[end : end + _LOOKED_AROUND]
+        before, after = (
+            text[max(start - _LOOKED_AROUND, 0) : start],
+            text[end : end + _LOOKED_AROUND],
+        )
         if _is_chinese(text[start]):
             starts = (is_prose and end - start > 1) or not before[-1:].isalnum()
         else:
@@ -110,7 +113,9 @@ class Mention:
         else:
             ends = not _continues_right(after)
         if self._is_grouped and " " in text[start:end]:  # and so not some groups of a longer one
-            return starts and ends and not re.search(r"\d \Z", before) and not re.match(r" \d", after)
+            return (
+                starts and ends and not re.search(r"\d \Z", before) and not re.match(r" \d", after)
+            )
         return starts and ends
 
 
@@ -125,6 +130,10 @@ class DestinationList:
 
 
 def _as_regex(pattern: str) -> str:
-    start, path = (pattern[:-1], r"(?![^?#]*(?:\.|%2[eE]){2})\S*") if pattern.endswith("/*") else (pattern, "")
+    start, path = (
+        (pattern[:-1], r"(?![^?#]*(?:\.|%2[eE]){2})\S*")
+        if pattern.endswith("/*")
+        else (pattern, "")
+    )
     pieces = r"""[^\s@,;<>/\\?#:"%!]*""".join(map(re.escape, start.split("*")))
     return f"{pieces}{path}" if "/" in pattern else f"(?i:{pieces})"

@@ -1,6 +1,8 @@
 """What a server's response means. Free of I/O."""
 
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from hashlib import sha256
 from typing import Any
 
@@ -10,10 +12,8 @@ import msgspec
 from agent_reach import jsontext
 from agent_reach.content import parts_in
 from agent_reach.errors import Reason
-from agent_reach.results import Delivery
-from collections.abc import Callable
-from functools import partial
 from agent_reach.resources.policy import Ruling
+from agent_reach.results import Delivery
 from reach_core.detection import Detector
 from reach_core.providers.adapter import Answer, Outbound
 from reach_core.providers.evidence import in_doubt

@@ -32,7 +32,9 @@ class Answer(NamedTuple):
 def answer_of(result: Result, *, is_write: bool = False) -> Answer:
     if result.error:
         said = f"{result.error.reason}: {result.error.message}"
-        return Answer(Reply("error", said), result.call_id, result.error, [], returns=result.returns)
+        return Answer(
+            Reply("error", said), result.call_id, result.error, [], returns=result.returns
+        )
     left_out: tuple[str, ...] = _FOR_OPERATORS
     if any(map(is_too_long, result.content)):  # the program gets the whole
         left_out += (f"{WarningKind.CUT}: the data is incomplete", f"{WarningKind.CUT}: text is")
@@ -41,7 +43,9 @@ def answer_of(result: Result, *, is_write: bool = False) -> Answer:
         reply = Reply("lost")
     else:
         reply = Reply("data", jsontext.encode(whole_data(result.data, result.content)))
-    return Answer(reply, result.call_id, None, warnings, result.as_of, result.used_fallback, result.returns)
+    return Answer(
+        reply, result.call_id, None, warnings, result.as_of, result.used_fallback, result.returns
+    )
 
 
 def answer_in(step: Row) -> Answer | None:
