@@ -9,6 +9,7 @@ from collections.abc import Callable
 from agent_reach import ReachError
 from benchmarks import (
     calls,
+    detection,
     features,
     growth,
     neighbours,
@@ -41,6 +42,7 @@ BENCHMARKS: dict[str, Callable[[Rig], Report]] = {
     "neighbours": neighbours.run,
     "outages": outages.run,
     "tokens": tokens.run,
+    "detection": detection.run,
     "soak": soak.run,
 }
 # Only when named, with a length of its own.
