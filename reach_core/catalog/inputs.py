@@ -105,7 +105,7 @@ class Inputs:
         return completed, False
 
     def check_described(self, path: str) -> None:
-        """Refuse a path that the schema lacks: a typo would silently skip a conversion or the flow rule."""
+        """Refuse a path that the schema lacks: a typo would skip a conversion or the flow rule."""
         place = self._normaliser.outline
         for name in path.split("."):
             if not place.properties:

@@ -48,8 +48,10 @@ _PROVINCE = r"(?:1[1-5]|2[1-3]|3[1-7]|4[1-6]|5[0-4]|6[1-5]|71|8[1-3])"
 _BIRTH_DATE = r"(?:19\d\d|20[0-3]\d)[ -]?(?:0[1-9]|1[0-2])[0-3]\d"
 _CN_ID = rf"\b{_PROVINCE}\d{{4}}[ -]?{_BIRTH_DATE}[ -]?\d{{3}}[\dXx]\b"
 
-_SSN_LABEL = r"(?:(?:\b|_)(?i:ssns?)(?:\b|_|N)|[a-z]S(?:sn|SN)|(?i:social[ _-]?security)"
+_SSN_LABEL = (
+    r"(?:(?:\b|_)(?i:ssns?)(?:\b|_|N)|[a-z]S(?:sn|SN)|(?i:social[ _-]?security)"
     r"|社会?(?:安全|保障?)号)"
+)
 _LOOSE_SSN = r"\d{3}[ .-]?\d\d[ .-]?\d{4}\b"
 _NEXT_SSN = next_in_list(_LOOSE_SSN)
 
