@@ -14,6 +14,8 @@ ANSWER_URI = "reach:answer"
 # Parts too long for a model: the full `data` when it was cut, and a long text other than `data`.
 WHOLE_URI, LONG_TEXT_URI = "reach:whole", "reach:text"
 _ORIGINAL = "agent-reach/original"
+# Shorter text may equal a file, or another text, by chance.
+_LONGEST_CODE = 128
 
 
 def text_part(text: str) -> Part:
@@ -137,6 +139,23 @@ def without_binary(data: Any, content: list[Part]) -> Any:
     return data
 
 
+def without_files(data: Any, content: list[Part]) -> Any:
+    """`without_binary` for a model, and wherever else a tool's structured data repeats a file."""
+    data = without_binary(data, content)
+    encoded = (base64_of(part) or "" for part in content)
+    if not (files := {each for each in encoded if len(each) > _LONGEST_CODE}):
+        return data
+
+    def copy(value: Any) -> Any:
+        if isinstance(value, str) and value in files:
+            return f"(a file of {_decoded_size(value):,} bytes)"
+        if isinstance(value, dict):
+            return {key: copy(each) for key, each in value.items()}
+        return [*map(copy, value)] if isinstance(value, list) else value
+
+    return copy(data)
+
+
 def _without(file: Any, field: str, known: set[str | None]) -> Any:
     if not (isinstance(file, dict) and isinstance(file.get(field), str) and file[field] in known):
         return file
@@ -150,6 +169,15 @@ def is_read_from(data: Any, text: Any) -> bool:
         text = text.removeprefix("\ufeff")
         return bool(data == text or data == jsontext.decode_data(text))
     return False
+
+
+def unwrapped(data: Any) -> Any:
+    """What an MCP tool has put in an object only because its structured content must be one."""
+    if isinstance(data, dict) and len(data) == 1:
+        ((key, value),) = data.items()
+        if key == "result" or (isinstance(value, str) and len(value) > _LONGEST_CODE):
+            return value
+    return data
 
 
 def _decoded_size(encoded: str) -> int:

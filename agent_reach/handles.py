@@ -5,6 +5,8 @@ import re
 
 PREFIX = "reach-handle-"
 TEXT = "text"
+# Begins the NOT_FOUND of a handle, for which a model needs other advice than for a tool.
+UNKNOWN = "There is no result with the handle"
 
 _parts = re.compile(rf"({PREFIX}[0-9a-f]{{24}})(?:-({TEXT}|[1-9][0-9]{{0,5}}))?").fullmatch
 # Wider, so that a handle with a wrong digit is refused, and not sent as a file's content.

@@ -16,7 +16,8 @@ from agent_reach.content import (
     is_too_long,
     summary,
     text_of,
-    without_binary,
+    unwrapped,
+    without_files,
 )
 from agent_reach.errors import Reason
 from agent_reach.results import More, Outcome, Result
@@ -93,9 +94,7 @@ def report(capability: str, result: Result, reader: Reader = USUAL_READER) -> Js
     """A result for a model: the data with its source and time, or the failure and what to do."""
     told: Json = {"outcome": str(result.outcome)}
     if result.ok or result.data is not None:
-        told["data"] = (
-            without_binary(result.data, result.content) if result.content else result.data
-        )
+        told["data"] = without_files(result.data, result.content) if result.content else result.data
     if result.ok:
         told["source"] = f"{capability} ({result.entrypoint})" if result.entrypoint else capability
     else:
@@ -163,6 +162,8 @@ def _next_step(result: Result) -> str:
     error = result.error
     if error and error.repeat_key:
         return _NEXT_WITH_REPEAT_KEY[result.outcome].format(error.repeat_key)
+    if error and error.message.startswith(handles.UNKNOWN):
+        return "Check the handle, or get a new one. Never repeat a write for that."
     if result.waiting_for == "approval":
         return _NEXT_FOR_APPROVAL.format(result.call_id)
     if step := _NEXT_BY_OUTCOME.get(result.outcome) or (
@@ -276,8 +277,7 @@ def _facts(told: Json) -> Json:
 
 def _only_repeats(data: Any, parts: list[Part]) -> bool:
     texts = [part["text"] for part in parts if part["type"] == "text" and "text" in part]
-    # MCP's SDKs wrap a tool's text in `result`.
-    if len(texts) == 1 and (is_read_from(data, texts[0]) or data == {"result": texts[0]}):
+    if len(texts) == 1 and (is_read_from(data, texts[0]) or unwrapped(data) == texts[0]):
         return True
     if not isinstance(data, list) or len(data) != len(parts):
         return False

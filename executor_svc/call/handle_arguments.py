@@ -70,6 +70,8 @@ class HandleArguments:
             }
         except ReachError as refusal:
             refusal.message += " This call was not sent."
+            if invocation.idempotency_key:  # without the file, an earlier try cannot be recognised
+                refusal.message += " An earlier try may have been, so keep its idempotency key."
             raise
         size = len(invocation.arguments)
         most = size + sum(found[each].size * count for each, count in named.items()) * 4 // 3

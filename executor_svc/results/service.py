@@ -239,6 +239,6 @@ def _owner(caller: Caller) -> str:
 def _unknown(handle: str) -> ReachError:
     return ReachError(
         Reason.NOT_FOUND,
-        f"There is no result with the handle {shorten(handle, 60)!r}. A handle works for its own "
+        f"{handles.UNKNOWN} {shorten(handle, 60)!r}. A handle works for its own "
         "caller, for up to an hour. For a new one, repeat the read, or get the write by its id.",
     )

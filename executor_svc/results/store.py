@@ -118,7 +118,8 @@ def _in_the_way(new: Kept, bounds: Bounds, connection: Connection) -> list[str]:
         owner = new.owner if is_over else max(held, key=held.__getitem__)
         if owner not in oldest:
             query = select(r.id, r.size).where(own, r.owner == owner, is_live)
-            oldest[owner] = [*connection.execute(query.order_by(r.until.desc())).tuples()]
+            query = query.order_by(r.until.desc())
+            oldest[owner] = [(id_, size) for id_, size in connection.execute(query)]
         if oldest[owner]:
             result_id, size = oldest[owner].pop()
             dropped.append(result_id)

@@ -19,7 +19,7 @@ from agent_reach.content import (
     is_whole,
     summary,
     text_of,
-    without_binary,
+    without_files,
 )
 from agent_reach.errors import ReachError, Reason, shorten
 from agent_reach.resources.capability import DEFAULT_RESULT_BYTES
@@ -108,6 +108,8 @@ def read_on(kept: Result, select: str, offset: int, limits: Limits, handle: str)
             "Only a list or a text takes an offset, so select one first. "
             f"The shape of this is {shape_of(value)}.",
         )
+    if limits.model_bytes:
+        value = without_files(value, whole.content)
     whole = replace(whole, data=value, content=[] if offset else files_in(whole.content))
     cursor = More(handle, 0, offset, select)
     if limits.model_bytes:
@@ -132,7 +134,7 @@ def _selected(whole: Result, select: str, *, must_find: bool) -> Result:
 
 
 def _unselected(whole: Result, cause: EvaluationError, limits: Limits, handle: str) -> Result:
-    data = without_binary(whole.data, whole.content)
+    data = without_files(whole.data, whole.content)
     said = (
         f"`select` gave no data: {shorten(str(cause), 300)}. The answer's shape is "
         f"{shape_of(data)}. Select again from its handle, which calls nothing."
@@ -160,10 +162,11 @@ def _for_model(whole: Result, limits: Limits, handle: str) -> Result:
     most, room = limits.model_bytes, limits.stated_limit or limits.model_bytes
     as_it_is = with_handle(whole, handle) if files_in(whole.content) else whole
     texts = [part for part in whole.content if text_of(part) is not None]
-    size = max(size_of(without_binary(whole.data, whole.content)), weight_of(texts))
+    size = max(size_of(without_files(whole.data, whole.content)), weight_of(texts))
     if size <= room and model_size(as_it_is) + MODEL_MARGIN <= most:
         return as_it_is
     value, other_text = value_of(whole)
+    value = without_files(value, whole.content)
     whole = replace(_brief(whole, most), data=value, content=files_in(whole.content))
     preview = most // _PREVIEW_SHARE if size_of(value) > min(room, most) else sys.maxsize
     shown = _within(whole, other_text, More(handle, 0), most - _FOR_A_NOTE, room, preview)

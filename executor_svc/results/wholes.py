@@ -14,10 +14,10 @@ from agent_reach.content import (
     fields_of,
     files_in,
     is_read_from,
-    is_too_long,
     is_whole,
     restored,
     text_of,
+    unwrapped,
     whole_data,
     without_binary,
 )
@@ -67,10 +67,10 @@ def repeats_data(whole: Result) -> bool:
     if not (whole.mcp and whole.mcp.get("structured")):
         return True
     texts, data = [part.get("text") for part in whole.content if not base64_of(part)], whole.data
-    # MCP's SDKs wrap what is no object in `result`, and give a list as a text for each item.
-    inner = data["result"] if isinstance(data, dict) and data.keys() == {"result"} else data
+    inner = unwrapped(data)
     if len(texts) == 1 and (is_read_from(data, texts[0]) or is_read_from(inner, texts[0])):
         return True
+    # MCP's SDKs give a list as a text for each item.
     is_itemised = isinstance(inner, list) and len(inner) == len(texts)
     return is_itemised and all(map(is_read_from, inner, texts))
 
@@ -119,9 +119,9 @@ def as_file(packed: bytes, handle: str, capability: str) -> File:
         first, last = handles.of_part(handle, 1), handles.of_part(handle, len(files))
         message = f"That result has {len(files)} files. Name one, from {first} to {last}."
         raise ReachError(Reason.INVALID_REQUEST, message)
-    if source := next(iter(files or filter(is_whole, kept.content)), None):
-        body, media_type = body_of(source) or b"", _media_type(source)
-        name = str(fields_of(source).get("uri", "")).rpartition("/")[2]
+    if files:
+        body, media_type = body_of(files[0]) or b"", _media_type(files[0])
+        name = str(fields_of(files[0]).get("uri", "")).rpartition("/")[2]
     else:
         body, media_type = _body(kept)
     if not _is_filename(name):
@@ -131,12 +131,16 @@ def as_file(packed: bytes, handle: str, capability: str) -> File:
 
 
 def _body(kept: Result) -> tuple[bytes, str]:
-    has_text = kept.content and all(text_of(part) is not None for part in kept.content)
-    if has_text and (kept.data is None or not (kept.mcp or any(map(is_too_long, kept.content)))):
+    whole = next(filter(is_whole, kept.content), None)
+    others = [part for part in kept.content if part is not whole]
+    is_text = others and all(text_of(part) is not None for part in others)
+    if is_text and not (kept.mcp and (whole or kept.data is not None)):  # which is structured
         return kept.body(), _media_type(kept.data) if is_file_data(kept.data) else "text/plain"
-    if isinstance(kept.data, str):
-        return kept.data.encode(), "text/plain"
-    return jsontext.encode(kept.data), "application/json"
+    if whole and not (text_of(whole) or "").startswith('"'):  # else it may be one JSON string
+        return body_of(whole) or b"", _media_type(whole)
+    if isinstance(data := whole_data(kept.data, kept.content), str):
+        return data.encode(), "text/plain"
+    return jsontext.encode(data), "application/json"
 
 
 def _media_type(part: Part) -> str:

@@ -107,7 +107,9 @@ def tool_result(
     if (is_part or is_page) and (result.ok or said.get("isError")):
         parts = [_as_text(result.data), *parts]
         if result.ok and _promises_structure(card, current=current):
-            if (structured := _as_promised(card, result.data, read_on, is_part)) is None:
+            left_out = [each for each in result.warnings if each.startswith(LEFT_OUT)]
+            note = " ".join([*left_out, read_on]).strip()
+            if (structured := _as_promised(card, result.data, note)) is None:
                 answer["isError"], notes = True, [*notes, _PART_ONLY]
             else:
                 answer["structuredContent"] = structured
@@ -147,12 +149,22 @@ def _is_part(result: Result) -> bool:
     return any(each.startswith(LEFT_OUT) for each in result.warnings)
 
 
-def _as_promised(card: Card, data: Any, read_on: str, is_part: bool) -> Any:
-    """A part in a form that the tool's `outputSchema` accepts, if it has one."""
-    note = {_MORE: read_on or "This is only a part."} if is_part else {}
-    # MCP's SDKs wrap what is no object in `result`.
-    form = (data if isinstance(data, dict) else {"result": data}) | note
-    return form if card.answers.output and card.answers.output.accepts(form) else None
+def _as_promised(card: Card, data: Any, note: str) -> Json | None:
+    """A part in a form that the tool's `outputSchema` accepts, and that says what it lacks."""
+    texts = [key for key, each in data.items() if _was_cut(each)] if isinstance(data, dict) else []
+    if not isinstance(data, dict):  # many tools wrap a text or a list in one field
+        key = next(iter((card.spec.output_schema or {}).get("properties") or ()), "result")
+        data, texts = {key: data}, [key] if isinstance(data, str) else []
+    forms = [data]
+    if note:
+        ends = (data | {key: f"{data[key]}\n\nReach: {note}"} for key in texts[:1])
+        forms = [data | {_MORE: note}, *ends]
+    output = card.answers.output
+    return next((each for each in forms if output and output.accepts(each)), None)
+
+
+def _was_cut(value: Any) -> bool:
+    return isinstance(value, str) and value.endswith("…")
 
 
 def feature_result(name: str, result: Result, *, current: bool) -> tuple[Any, Json]:

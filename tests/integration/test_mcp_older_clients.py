@@ -75,8 +75,8 @@ async def test_a_stream_answers_its_own_logins_posts_at_any_executor(
 
         provider.default = reply(body=b"RIFF", headers={"content-type": "audio/wav"})
         assert (await http.post(other.http + endpoint, json=order(1))).status_code == 202
-        parts = (await anext(messages))["result"]["content"]
-        assert [each["type"] for each in parts] == ["text", "resource"]  # it has no `audio`
+        (report,) = (await anext(messages))["result"]["content"]
+        assert "files_not_shown" in report["text"]
 
         await http.post(endpoint, json=order(2) | {"jsonrpc": "1"})
         refusal = await anext(messages)

@@ -135,7 +135,8 @@ async def test_a_source_answers_as_its_server_does(connect, library):
             assert await all_answers(client) == expected
 
 
-async def test_answers_over_the_default_limit_come_whole(connect):
+async def test_answers_over_the_default_limit_come_whole_if_the_model_may_have_them(admin, connect):
+    await admin.apply([principal("agent", "*", model_bytes=2_000_000)])
     async with connect() as client:
         book = await client.read_resource("shelf://books/long")
         assert book.contents[0].text == "sand " * 400_000
@@ -302,7 +303,7 @@ async def test_one_endpoint_joins_all_servers_under_names_that_cannot_clash(
     await admin.apply([*twin.values(), *many, card("call_read", provider.url)])
     async with connect("/mcp?tools=all") as client:
         tools = {each.name: each for each in (await client.list_tools()).tools}
-        assert len(tools) == MAX_LISTED + 3 * len(mcp_library.TOOLS) + 2
+        assert len(tools) == MAX_LISTED + 3 * len(mcp_library.TOOLS) + 3
         assert tools["lib__get_answer"].description == mcp_library.TOOLS[0]["description"]
         assert (await client.call_tool("call_read--card", {})).structured_content["data"]
         assert client.instructions.count(INSTRUCTIONS) == 3

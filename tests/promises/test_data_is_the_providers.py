@@ -200,7 +200,8 @@ async def test_a_file_is_never_cut(stack, admin, provider, command, tmp_path, si
     assert (tmp_path / "a.zip").read_bytes() == body
     (part,) = (await post(stack, "/v1/call/zip", "")).json()["content"]
     assert base64.b64decode(part["resource"]["blob"]) == body
-    assert (await over_mcp(stack, "zip", {}))["content"][1] == part
+    (listed,) = (await over_mcp(stack, "zip", {}))["structuredContent"]["files_not_shown"]
+    assert (await admin.download(listed["handle"])).body == body
     replies = await admin.run_tools(await admin.tools(format="openai"), use("zip"))
     assert json.loads(replies[0]["content"])["files_not_shown"][0]["bytes"] == size
     assert replies.results[0].body() == body
@@ -214,6 +215,7 @@ async def test_a_file_is_never_cut(stack, admin, provider, command, tmp_path, si
         assert response.result.content[0].data == body
     else:
         assert "large_response" in response.result.warnings[0]
+        assert (await admin.download(response.result.more.handle)).body == body
 
 
 async def test_data_that_the_default_limit_cuts_is_whole_in_content(stack, admin, provider):

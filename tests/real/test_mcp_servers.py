@@ -173,7 +173,8 @@ async def test_a_source_looks_and_answers_as_its_server_does(script, stack, admi
     name, folder = script.__name__, tmp_path / "data"
     folder.mkdir()
     command = await command_of(name, folder)
-    people = [principal(each, "*") | {"personal": True} for each in CLIENTS]
+    # Parity is of whole answers, and one of them is a log of 1.4 MB.
+    people = [principal(each, "*", personal=True, model_bytes=2_000_000) for each in CLIENTS]
     await admin.apply([{"kind": "Source", "name": name, "env": "prod", "mcp": command}, *people])
 
     async def work(play):

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from base64 import b64encode
 from contextlib import asynccontextmanager
 
 import httpx2
@@ -10,6 +11,7 @@ import msgspec
 from mcp.client.streamable_http import streamable_http_client
 
 from agent_reach import AsyncClient
+from agent_reach.content import binary_part, text_part
 from agent_reach.results import Outcome, Result
 from agent_reach.tools import alias
 from tests.real.play import Answer
@@ -67,8 +69,8 @@ class Through:
 class McpDoor:
     """The official client, behind the two methods of the SDK that `Through` uses."""
 
-    def __init__(self, client, tools):
-        self._client, self._tools = client, tools
+    def __init__(self, client, tools, download):
+        self._client, self._tools, self._download = client, tools, download
 
     async def call(self, name, arguments, idempotency_key):
         key = {"idempotency_key": idempotency_key} if idempotency_key else {}
@@ -88,6 +90,15 @@ class McpDoor:
             part.model_dump(mode="json", by_alias=True, exclude_none=True)
             for part in told.content[1:]
         ]
+        if result.more:  # a script wants the whole of what a model would page through
+            file = (await self._download(result.more.handle)).raise_for_status()
+            kind = file.headers["content-type"]
+            if "files_not_shown" in told.structured_content:
+                result.content = [binary_part(b64encode(file.content).decode(), kind)]
+            elif kind == "application/json":
+                result.data = file.json()
+            elif not result.content:
+                result.data, result.content = file.text, [text_part(file.text)]
         return result
 
 
@@ -98,7 +109,8 @@ async def _mcp_endpoint(stack, key):
     ) as http:
         transport = streamable_http_client(f"{stack.http}/mcp", http_client=http)
         async with mcp.Client(transport) as client:
-            yield McpDoor(client, {each.name for each in (await client.list_tools()).tools})
+            tools = {each.name for each in (await client.list_tools()).tools}
+            yield McpDoor(client, tools, lambda it: http.get(f"{stack.http}/v1/results/{it}/file"))
 
 
 INTERFACES = {"sdk": lambda stack, key: AsyncClient(stack.grpc, key), "mcp": _mcp_endpoint}

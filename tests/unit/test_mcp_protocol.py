@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from reach_edge.mcp import protocol
 from reach_edge.mcp.discovery import Discovery
+from reach_edge.mcp.older_content import LACKING, result_without
 from reach_edge.mcp.protocol import CURRENT, EARLIER, META, ProtocolError
 
 VERSION = f"{META}protocolVersion"
@@ -51,3 +52,11 @@ def test_beyond_loopback_any_host_is_served_but_only_its_own_origin():
     for origin in (b"https://balancer.example", b"http://localhost", b"https://reach.example.x"):
         with pytest.raises(ProtocolError):
             discovery.check_host_and_origin({b"host": b"balancer.example", b"origin": origin})
+
+
+async def test_audio_comes_as_a_file_to_a_client_that_has_no_audio():
+    async def work():
+        return {"content": [{"type": "audio", "data": "AAAA", "mimeType": "audio/wav"}]}
+
+    (part,) = (await result_without(LACKING[b"2024-11-05"], work))["content"]
+    assert (part["type"], part["resource"]["blob"]) == ("resource", "AAAA")
