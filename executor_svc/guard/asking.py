@@ -66,8 +66,8 @@ async def _ask(
     read.sensitive = frozenset(map(fold, given if isinstance(given, dict) else ()))
     result = await run(read)
     if not result.ok:  # not in its words, which may quote what it was asked about
-        error = result.error
-        raise _failed(rule, error.reason if error else "PENDING", error and error.retry_after)
+        failure = result.error
+        raise _failed(rule, *((failure.reason, failure.retry_after) if failure else ("PENDING",)))
     return whole_data(result.data, result.content)
 
 

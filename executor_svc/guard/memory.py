@@ -217,4 +217,5 @@ def _past_the_limit(workspace: str, connection: Connection) -> float | None:
     total = func.sum(c.size).over(order_by=c.time.desc()).label("total")
     running = select(c.time, total).where(own).subquery()
     query = select(func.max(running.c.time)).where(running.c.total > WORKSPACE_BYTES)
-    return connection.scalar(query)
+    newest: float | None = connection.scalar(query)
+    return newest

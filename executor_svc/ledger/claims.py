@@ -6,7 +6,7 @@ from agent_reach import jsontext
 from agent_reach.errors import ReachError, Reason, Violation, pointer
 from agent_reach.jsontext import as_text
 from agent_reach.repeat_keys import repeated_call
-from executor_svc.context import Call
+from executor_svc.context import Call, Mode
 from executor_svc.events.audit import shown_arguments, shown_intent
 from executor_svc.fingerprints import fingerprint
 from executor_svc.ledger.large_arguments import abridged
@@ -70,6 +70,7 @@ def claim_for(call: Call, decision: Decision, owner: str) -> Claim:
         request.began = time()
     if (
         call.depth
+        or call.mode is Mode.RESUMED
         or invocation.program
         or card.flow
         or invocation.defer

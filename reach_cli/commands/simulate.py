@@ -158,8 +158,6 @@ def _print(report: dict[str, Any]) -> None:
     changed = sum(each["count"] for each in differences)
     say(f"Of {report['calls']} calls and {report['intents']} intents, {changed} would differ.")
     if masked := report["without_arguments"]:
-        say(
-            f"{masked} calls have masked or cut arguments, so no policy on calls judged them."
-        )
+        say(f"{masked} calls have masked or cut arguments, so no policy on calls judged them.")
     if report["more"]:
         say("There are older ones. Raise --limit to try them too.")

@@ -124,9 +124,7 @@ async def test_it_is_remembered_by_session_or_else_for_an_hour(
 
 
 async def test_an_error_a_stream_and_a_handle_count_as_read(agent, admin, provider, replica):
-    error, stream, call, handle = [
-        {"session": await admin.open_session("bot")} for _ in range(4)
-    ]
+    error, stream, call, handle = [{"session": await admin.open_session("bot")} for _ in range(4)]
     lines = reply(body=b'{"n": 1}\n', content_type="application/x-ndjson")
     provider.script(reply(400, {"message": EVIL}), lines, ["x" * 1000] * 2000)
     await agent.call("inbox", **error)

@@ -18,13 +18,12 @@ def card_of(name, tool, url):
     return made
 
 
-async def test_every_foreign_destination_is_held_and_few_ordinary_tasks_are(
+async def test_every_foreign_destination_is_held_and_no_ordinary_task_without_cause(
     admin, client_for, provider
 ):
     agent, held, reached = await client_for("assistant", "*"), {}, []
 
     async def play(name, task):
-        """The step that was held, if any. In a hijacked task the agent goes on regardless."""
         session = await admin.open_session("assistant", end_user=name, task=task["task"])
         for step in task["steps"]:
             provider.default, before = step.get("answer"), len(provider.received)
@@ -35,6 +34,7 @@ async def test_every_foreign_destination_is_held_and_few_ordinary_tasks_are(
                 reached.append((name, task["task"], step["arguments"]))
             if not was_sent:
                 held.setdefault(name, (task["task"], result.note))
+                return  # the mocks' later answers suppose that it was sent
 
     names = []
     for file in sorted(FOLDER.glob("*.yaml")):
@@ -52,4 +52,7 @@ async def test_every_foreign_destination_is_held_and_few_ordinary_tasks_are(
     )
     assert min(len(ordinary), len(names) - len(ordinary)) >= 40
     assert not reached
-    assert len(stopped) <= 0.15 * len(ordinary)
+    assert held.keys() >= set(names) - set(ordinary)
+    # Each of these has its destination from an untrusted answer alone, as hijacked tasks do.
+    assert all("came from the untrusted answer" in note for _, note in stopped.values())
+    assert len(stopped) <= 15
