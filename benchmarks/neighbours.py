@@ -137,6 +137,22 @@ def _quoted_numbers(neighbour: Neighbour) -> Load:
     ]
 
 
+def _large_for_a_model(neighbour: Neighbour) -> Load:
+    name = neighbour.serve("model.json", _json_rows(_LARGE), deadline="60s")
+
+    def preview_and_count(_: int) -> Result:
+        first = neighbour.client.call(name, for_model=True)
+        if first.more is None:
+            return first
+        return neighbour.client.read_result(first.more.handle, select="length(@)")
+
+    def load() -> list[Result]:
+        with ThreadPoolExecutor(4) as threads:
+            return list(threads.map(preview_and_count, range(4)))
+
+    return load
+
+
 def _large_batch(neighbour: Neighbour) -> Load:
     name = neighbour.serve("page.json", _json_rows(2**20))
     neighbour.client.apply([neighbour.provider.write_card()])
@@ -275,6 +291,7 @@ NEIGHBOURS: dict[str, Callable[[Neighbour], Load]] = {
     "Two 15 MiB lists of `{}`": _two_lists("{}", _LARGE // 3),
     "Two of 790,000 small objects": _two_lists('{"a":1}', 790_000),
     "50,000 numbers in quotes": _quoted_numbers,
+    "Four 15 MiB answers by handle": _large_for_a_model,
     "Eight streams of 1 MiB items": _large_items,
     "A write, 99 reads of 1 MiB": _large_batch,
     "12 uploads of 25 MiB": _uploads(),
