@@ -520,3 +520,15 @@ async def test_a_model_finds_signatures_and_runs_programs_over_mcp(agent, admin,
         waiting = await use("run_program", code='await call("wipe")')
         ended = await use("cancel_call", call_id=waiting["call_id"])
         assert (ended["outcome"], ended["data"]["error"]["reason"]) == ("OK", "CANCELLED")
+
+
+async def test_a_number_that_the_ledger_cannot_read_is_refused(agent, provider):
+    start = "from decimal import Decimal\n"
+    for use in (
+        'Decimal("1e999999")',
+        '[Decimal("1e-9999")]',
+        'await call("put", [Decimal("9e999")])',
+    ):
+        result = await agent.run(start + use, timeout=5)
+        assert "holds a number that is out of range" in result.error.message
+    assert (await agent.run("2**13999")).data == 2**13999

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic_monty import MontyClassProxy
 
-from agent_reach import jsontext
+from agent_reach import jsontext, numbers
 
 # The class, in the sandbox, of what a program gets in place of an answer that was lost.
 LOST_CLASS = "LostAnswer"
@@ -42,7 +42,11 @@ def as_json(value: Any, limit: int, *, lost_is_null: bool = False) -> bytes:
         if (kind is float and isfinite(value)) or isinstance(value, date | time):
             return value
         if kind is Decimal and value.is_finite():
-            room -= len(value.as_tuple().digits)
+            room -= len(spelled := numbers.spell(value))
+            try:  # the ledger must be able to read it back
+                numbers.by_value(spelled)
+            except ValueError:
+                raise ValueError("holds a number that is out of range") from None
             return value
         if depth == jsontext.MAX_DEPTH:
             raise ValueError(f"is nested deeper than {jsontext.MAX_DEPTH} levels")
