@@ -86,6 +86,9 @@ class StoredCall(msgspec.Struct, omit_defaults=True):
     of_program: ProgramMode | None = None
     began: float = 0.0  # the time on a program's clock
     called_off: str = ""  # who called a run off, and why
+    # Of a workflow within another run: it got as far as its steps; it failed, but kept writes.
+    has_steps: bool = False
+    keeps_writes: bool = False
 
     @property
     def is_run(self) -> bool:
@@ -160,6 +163,10 @@ class Row(msgspec.Struct, gc=False):
     @property
     def lost_its_answer(self) -> bool:
         return self.state == CallState.OK and has_no_answer(self.read_result())
+
+    def amend_request(self, **fields: Any) -> None:
+        amended = msgspec.structs.replace(self.read_request(), **fields)
+        self.request = jsontext.encode(amended).decode()
 
     def read_request(self) -> StoredCall:
         return cast(StoredCall, _read_request(self.request))

@@ -419,6 +419,11 @@ def resolve(
         transaction.put(row)
         transaction.log([event(row, "resolution", transaction, by=by, note=note)])
         return row
+    if row.is_program and row.settled is None:  # either answer would be untrue of its writes
+        message = (
+            f"Call {call_id} is a program: resolve its steps, or call it off with `reach deny`."
+        )
+        raise ReachError(Reason.CONFLICT, f"{message} {row.read_result().note}".strip())
     stuck = row.is_failed_compensation or row.waiting_for == OPERATOR
     if row.state != CallState.UNKNOWN and not stuck:
         raise ReachError(Reason.CONFLICT, f"Call {call_id} is not in doubt: {state_in_words(row)}")

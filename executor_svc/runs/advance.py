@@ -54,6 +54,9 @@ def advance(
             break
     if actions.succeeded or actions.compensated:
         result = _result(card, run, planner, actions, transaction.now - transaction.ahead)
+        if run.parent and result.error:
+            within = (each.read_request().keeps_writes for each in children)
+            run.amend_request(keeps_writes=bool(planner.kept()) or any(within))
         rules.conclude(transaction, run, result, _why_failed(actions))
     elif actions.needs_person:
         steps.park(transaction, run, OPERATOR, f"{_why_failed(actions)} {actions.needs_person}")

@@ -21,6 +21,8 @@ def start(run_id: str, owner: str, transaction: Transaction) -> None:
         run.until, run.deadline = math.inf, 0.0
         if run.is_program:  # policies count its calls, and not the program too
             run.claimed = None
+        elif run.parent:
+            run.amend_request(has_steps=True)
         wake_at = transaction.now + _TAKE_OVER_AFTER
         park(transaction, run, CHILDREN, "Its steps are under way.", wake_at)
 

@@ -532,3 +532,48 @@ async def test_a_number_that_the_ledger_cannot_read_is_refused(agent, provider):
         result = await agent.run(start + use, timeout=5)
         assert "holds a number that is out of range" in result.error.message
     assert (await agent.run("2**13999")).data == 2**13999
+
+
+def mail_then_pay(**first):
+    steps = [{"id": "mail", "call": "put", **first}, {"id": "pay", "call": "pay"}]
+    flow = {"kind": "Workflow", "name": "shop.flow", "env": "prod", "description": "Mail and pay."}
+    return flow | {"effect": "write", "steps": steps}
+
+
+async def test_a_workflow_that_failed_is_not_run_again_and_its_kept_writes_stand(
+    agent, admin, provider
+):
+    await admin.apply([mail_then_pay(keep=True)])
+    provider.script({}, drop)
+    run = await agent.run('await call("shop.flow")')
+    [doubtful] = await eventually(lambda: admin.calls(state="UNKNOWN"))
+    await admin.resolve(doubtful.call_id, applied=False)
+    result = await agent.wait(run.call_id)
+    assert [each.target for each in provider.received] == ["/put", "/pay"]
+    assert result.error.reason == "PARTLY_APPLIED"
+    assert "These writes stand: shop.flow (step 1" in result.error.message
+
+
+async def test_a_workflow_that_was_undone_by_hand_is_not_run_again(agent, admin, provider):
+    await admin.apply([mail_then_pay()])
+    provider.script({}, reply(400))
+    run = await agent.run('await call("shop.flow")')
+    stuck = await waiting_step(admin, run, waiting_for="operator")
+    await admin.resolve(stuck.call_id, applied=False)
+    assert (await agent.wait(run.call_id)).error.reason == "NOT_APPLIED"
+    assert len(provider.received) == 2
+
+
+async def test_a_program_is_not_resolved_as_a_whole(agent, admin, provider):
+    provider.script(drop)
+    run = await agent.run('await call("put", {"id": (await call("pay"))["id"]})')
+    await admin.resolve((await waiting_step(admin, run, state="UNKNOWN")).call_id, applied=True)
+
+    async def asks_for_it():
+        return "--data" in (await agent.wait(run.call_id, 0)).note
+
+    await eventually(asks_for_it)
+    for applied in (True, False):
+        with pytest.raises(ReachError, match="call it off"):
+            await admin.resolve(run.call_id, applied=applied)
+    assert (await admin.deny(run.call_id)).result.error.reason == "PARTLY_APPLIED"

@@ -124,7 +124,7 @@ def _result_of(row: Row, answer: Answer) -> Result:
 
 
 def _conclude(transaction: Transaction, run: Row, ended: Result, children: list[Row]) -> None:
-    standing = [each for each in children if each.is_write and each.read_result().may_stand]
+    standing = [each for each in children if each.is_write and _may_stand(each)]
     result = run.new_result(
         ended.outcome,
         data=ended.data,
@@ -148,8 +148,14 @@ def _conclude(transaction: Transaction, run: Row, ended: Result, children: list[
     rules.conclude(transaction, run, result, logged)
 
 
+def _may_stand(write: Row) -> bool:
+    return write.read_result().may_stand or write.read_request().keeps_writes
+
+
 def _in_words(standing: list[Row], run: Row) -> str:
     def doubt(step: Row) -> str:
+        if step.read_request().keeps_writes:
+            return ", in the steps that it keeps"
         return "" if step.state == CallState.OK else ", which may have been applied"
 
     if len(standing) <= _LISTED_WRITES:

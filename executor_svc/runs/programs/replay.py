@@ -46,7 +46,8 @@ def answer_of(result: Result, *, is_write: bool = False) -> Answer:
 def answer_in(step: Row) -> Answer | None:
     """Of a step that has ended. None if its call is to be made again."""
     result = step.read_result()
-    if result.error and result.error.reason in _MADE_AGAIN:
+    # A workflow has the reason of the step that failed, and its other steps were made.
+    if result.error and result.error.reason in _MADE_AGAIN and not step.read_request().has_steps:
         return None
     return answer_of(result, is_write=bool(step.is_write))
 
