@@ -347,10 +347,12 @@ IMPOSSIBLE = [
     ("10**100000", "an integer of over 4,000 digits"),
     ('x = 1\ncall("pay")\nx', 'Line 2, `call("pay")`: This call was not made'),
     ('await call("pay", {"f": len})', "An argument of `call` holds"),
+    ('await call("pay", {"row": call("get")})', "lacks its `await`"),
+    ('import re\nawait call("pay", {"id": re.match("a", "a")})', "Match, which JSON cannot"),
     ("await call(5)", "a capability's name"),
     ('await call("pay", [1])', "must be a JSON object"),
     ('await call("pay", n=1)', "TypeError"),
-    ("_send(5, False)", "not for programs"),
+    ("_reach_send(5, False)", "not for programs"),
     ('await asyncio.gather(*[call("pay") for _ in range(1001)])', "at most 1,000 calls"),
 ]
 
@@ -577,3 +579,16 @@ async def test_a_program_is_not_resolved_as_a_whole(agent, admin, provider):
         with pytest.raises(ReachError, match="call it off"):
             await admin.resolve(run.call_id, applied=applied)
     assert (await admin.deny(run.call_id)).result.error.reason == "PARTLY_APPLIED"
+
+
+async def test_its_own_names_do_not_disturb_its_calls(agent, provider):
+    code = """
+        list = dict = zip = type = _state = _queue = _call = _send = 1
+        await call("pay", {"n": [zip]})
+        """
+    assert (await agent.run(code)).data == {"id": 1}
+
+
+async def test_views_and_iterators_are_sent_as_lists(agent, provider):
+    await agent.run('await call("pay", {"a": {"k": 1}.keys(), "b": (map(str, range(2)),)})')
+    assert writes(provider) == [{"a": ["k"], "b": [["0", "1"]]}]

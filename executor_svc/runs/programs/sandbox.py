@@ -17,59 +17,9 @@ from agent_reach.errors import shorten
 from agent_reach.limits import MAX_ARGUMENT_BYTES
 from executor_svc.fingerprints import fingerprint
 from executor_svc.runs.programs import limits
-from executor_svc.runs.programs.values import LOST_CLASS, NeedsLostAnswer, as_json
+from executor_svc.runs.programs.prelude import AFTERWARDS, SEND, STOP, prelude
+from executor_svc.runs.programs.values import NeedsLostAnswer, as_json
 
-_USES = ["get", "keys", "values", "items", "__getitem__", "__iter__", "__len__", "__contains__"]
-_USES += ["__eq__", "__repr__", "__str__"]
-# `call` queues itself and yields once, so the calls of all tasks leave the sandbox together: a
-# round trip for each would cost as much as the call itself.
-_PRELUDE = f"""
-import asyncio, json
-from asyncio import sleep as _yield
-_queue, _unmade, _state = [], {{}}, {{"calls": 0, "stop_at": 0, "used_lost": False}}
-
-class {LOST_CLASS}:
-    def _use(self, *_):
-        _state["used_lost"] = True
-        raise RuntimeError("this answer was lost")
-{"".join(f"    {name} = _use{chr(10)}" for name in _USES)}
-def call(name, arguments=None):
-    _state["calls"] += 1
-    number = _state["calls"]
-    if number == _state["stop_at"]:
-        _stop()
-    _unmade[number] = True
-    return _call(number, name, arguments)
-
-async def _call(number, name, arguments):
-    answer = []
-    _queue.append(((number, name, _copy(arguments)), answer))
-    while not answer:
-        await _yield(0)
-        if not answer:
-            _flush()
-    kind, value = answer[0]
-    if kind == "error":
-        raise RuntimeError(value)
-    return {LOST_CLASS}() if kind == "lost" else value
-
-def _copy(value):
-    if isinstance(value, dict):
-        return {{key: _copy(each) for key, each in value.items()}}
-    return [_copy(each) for each in value] if isinstance(value, list) else value
-
-def _flush():
-    queued = _queue[:]
-    answers = _send([asked for asked, _ in queued], _state["used_lost"])
-    _queue.clear()
-    for (asked, answer), given in zip(queued, answers):
-        if given is None:
-            _queue.append((asked, answer))
-        else:
-            answer.append(given)
-            _unmade.pop(asked[0])
-"""
-_AFTERWARDS = '(min(_unmade) if _unmade else 0), _state["used_lost"]'
 _PROGRAM_FILE = "<python-input-1>"  # Monty numbers a session's inputs, and the prelude is first
 _ONLY_CALL = "A program has no files, network or environment; it can only `call`."
 # Lower than the executor's, so that a busy program takes the CPU from no call.
@@ -143,7 +93,7 @@ class Sandbox:
             with suppress(OSError):
                 if pid := self._session.worker_pid:
                     os.setpriority(os.PRIO_PROCESS, pid, _NICENESS)
-            self._session.feed_run(f'{_PRELUDE}_state["stop_at"] = {stop_at}')
+            self._session.feed_run(prelude(stop_at))
             return self._session.feed_start(self._code, print_callback=self._print)
 
         return self._until_paused(begin)
@@ -172,10 +122,10 @@ class Sandbox:
             snapshot = step()
             while not isinstance(snapshot, monty.MontyComplete):
                 if isinstance(snapshot, monty.FunctionSnapshot):
-                    if snapshot.function_name == "_send" and not snapshot.is_os_function:
+                    if snapshot.function_name == SEND and not snapshot.is_os_function:
                         self._paused = snapshot
                         return self._asked(snapshot.args)
-                    if snapshot.function_name == "_stop":
+                    if snapshot.function_name == STOP:
                         snapshot = snapshot.resume({"exc_type": "SystemExit"})
                         continue
                 snapshot = _refuse(snapshot)
@@ -202,7 +152,7 @@ class Sandbox:
                 return too_many_calls(0)
             case [[_, *_] as calls, False] if all(map(_is_a_call, calls)):
                 return [self._known.get(each[0]) or self._read_call(*each) for each in calls]
-        return Raised("Names that start with `_` are not for programs. Use `await call(...)`.")
+        return Raised("Names that start with `_reach` are not for programs. Use `await call(...)`.")
 
     def _read_call(self, number: int, name: Any, arguments: Any) -> Asked:
         text, fault = b"", ""
@@ -222,7 +172,7 @@ class Sandbox:
         return asked
 
     def _finished(self, output: Any) -> Progress:
-        match self._session.feed_run(_AFTERWARDS):
+        match self._session.feed_run(AFTERWARDS):
             case _, True:
                 return UsedLostAnswer()
             case int(unmade), _ if unmade:
