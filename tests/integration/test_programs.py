@@ -592,3 +592,12 @@ async def test_its_own_names_do_not_disturb_its_calls(agent, provider):
 async def test_views_and_iterators_are_sent_as_lists(agent, provider):
     await agent.run('await call("pay", {"a": {"k": 1}.keys(), "b": (map(str, range(2)),)})')
     assert writes(provider) == [{"a": ["k"], "b": [["0", "1"]]}]
+
+
+async def test_it_cannot_keep_the_executor_busy_with_its_values(agent, monkeypatch):
+    result = await agent.run('text = "x" * 10**7\nwhile True:\n    print(text)', timeout=5)
+    assert "printed over 32,000,000 characters" in result.error.message
+    monkeypatch.setattr(limits, "TRANSFER_SECONDS", 0.2)
+    code = 'many = set(range(50_000))\nawait asyncio.gather(*[call("get", [many, len])'
+    result = await agent.run(code + " for _ in range(1000)])", timeout=5)
+    assert "more data in and out of its sandbox" in result.error.message

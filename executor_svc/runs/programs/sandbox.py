@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
+from time import thread_time
 from typing import Any, NamedTuple
 
 import pydantic_monty as monty
@@ -22,6 +23,7 @@ from executor_svc.runs.programs.values import NeedsLostAnswer, as_json
 
 _PROGRAM_FILE = "<python-input-1>"  # Monty numbers a session's inputs, and the prelude is first
 _ONLY_CALL = "A program has no files, network or environment; it can only `call`."
+_TOO_MUCH_TRANSFER = "It passed more data in and out of its sandbox than a program may."
 # Lower than the executor's, so that a busy program takes the CPU from no call.
 _NICENESS = 10
 _MAX_NAME_CHARACTERS = 200
@@ -63,6 +65,10 @@ class WorkerDied(Exception):
     """Not for anything that the program did, as far as is known."""
 
 
+class _OverLimit(Exception):
+    pass
+
+
 Progress = list[Asked] | Finished | Raised | UsedLostAnswer
 
 
@@ -77,6 +83,8 @@ class Sandbox:
         self._paused: monty.FunctionSnapshot | None = None
         self._argument_room = limits.ARGUMENT_BYTES
         self._known: dict[int, Asked] = {}
+        self._print_room = limits.MOST_PRINTED_CHARACTERS
+        self._transfer_seconds = 0.0
 
     def start(self, stop_at: int = 0) -> Progress:
         """With `stop_at`, it raises where it writes the call of that number, to show its line."""
@@ -116,11 +124,21 @@ class Sandbox:
     def _print(self, _: str, text: str) -> None:
         if (room := limits.PRINTED_CHARACTERS - len(self.printed)) >= 0:
             self.printed += text if len(text) <= room else f"{text[:room]}…"
+        self._print_room -= len(text)
+        if self._print_room < 0:  # Monty ends the program with this
+            raise OverflowError(f"it printed over {limits.MOST_PRINTED_CHARACTERS:,} characters")
+
+    def _check_transfer(self) -> None:
+        """Handing one large value over again and again costs the sandbox next to nothing."""
+        if self._transfer_seconds + thread_time() > limits.TRANSFER_SECONDS:
+            raise _OverLimit
 
     def _until_paused(self, step: Callable[[], monty.SyncSnapshot]) -> Progress:
+        self._transfer_seconds -= thread_time()  # each step may be on another thread
         try:
             snapshot = step()
             while not isinstance(snapshot, monty.MontyComplete):
+                self._check_transfer()
                 if isinstance(snapshot, monty.FunctionSnapshot):
                     if snapshot.function_name == SEND and not snapshot.is_os_function:
                         self._paused = snapshot
@@ -130,6 +148,8 @@ class Sandbox:
                         continue
                 snapshot = _refuse(snapshot)
             return self._finished(snapshot.output)
+        except _OverLimit:
+            return Raised(_TOO_MUCH_TRANSFER, is_limit=True)
         except NeedsLostAnswer:
             return UsedLostAnswer()
         except monty.MontyCrashedError as error:
@@ -143,6 +163,8 @@ class Sandbox:
             return Raised(shorten(words, 2000), lines[-1] if lines else 0, is_limit=words != said)
         except monty.MontyError as error:
             return Raised(shorten(str(error), 500))
+        finally:
+            self._transfer_seconds += thread_time()
 
     def _asked(self, given: tuple[Any, ...]) -> Progress:
         match given:
@@ -155,6 +177,7 @@ class Sandbox:
         return Raised("Names that start with `_reach` are not for programs. Use `await call(...)`.")
 
     def _read_call(self, number: int, name: Any, arguments: Any) -> Asked:
+        self._check_transfer()
         text, fault = b"", ""
         try:
             if not (isinstance(name, str) and len(name) <= _MAX_NAME_CHARACTERS):
