@@ -1,5 +1,6 @@
 """A program as a call. It has a card of its own, which is in no catalogue."""
 
+import re
 from enum import StrEnum
 from textwrap import dedent
 
@@ -12,6 +13,7 @@ from reach_core.catalog.card import Card
 PROGRAM = "(program)"
 MAX_CODE_CHARACTERS = 100_000
 CALLER_WAITS_FOR = 60.0
+_FENCE = re.compile(r"\A(\s*)```\w*")
 
 
 class ProgramMode(StrEnum):
@@ -24,13 +26,18 @@ class ProgramMode(StrEnum):
 
 
 def read_code(code: str) -> str:
-    """With the line ends that the sandbox counts, and without a byte order mark."""
+    """With the line ends that the sandbox counts, and no byte order mark or Markdown fence."""
     if len(code) > MAX_CODE_CHARACTERS:
         message = f"A program has at most {MAX_CODE_CHARACTERS:,} characters."
         raise ReachError(Reason.INVALID_REQUEST, message)
     if not (code := code.removeprefix("\ufeff")).strip():
         raise ReachError(Reason.INVALID_REQUEST, "The program is empty.")
-    return dedent(code.replace("\r\n", "\n").replace("\r", "\n"))
+    code = code.replace("\r\n", "\n").replace("\r", "\n")
+    if _FENCE.match(code) and code.rstrip().endswith("\n```"):
+        code = _FENCE.sub(r"\1", code.rstrip().removesuffix("```"))
+    # `dedent` also empties lines of spaces, within strings too, so it is used only if needed.
+    is_indented = all(line[0] in " \t" for line in code.split("\n") if line)
+    return dedent(code) if is_indented else code
 
 
 def _card(effect: Effect) -> Card:

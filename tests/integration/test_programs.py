@@ -349,6 +349,12 @@ IMPOSSIBLE = [
     ('await call("pay", {"f": len})', "An argument of `call` holds"),
     ('await call("pay", {"row": call("get")})', "lacks its `await`"),
     ('import re\nawait call("pay", {"id": re.match("a", "a")})', "Match, which JSON cannot"),
+    ('async def main():\n    await call("pay")', "End with `await main(...)`"),
+    ('async def pay():\n    await call("pay")\npay()\n1', "Line 3, `pay()`: Nothing awaits"),
+    ('await asyncio.gather(call("pay"), return_exceptions=True)', "Catch the error in an"),
+    ('await call("get")["n"]', "Await it first"),
+    ('float("inf")\n# the end', "Line 1, "),
+    ("async_ = " + "1+" * 40_000 + "1", "Line 1, "),
     ("await call(5)", "a capability's name"),
     ('await call("pay", [1])', "must be a JSON object"),
     ('await call("pay", n=1)', "TypeError"),
@@ -601,3 +607,9 @@ async def test_it_cannot_keep_the_executor_busy_with_its_values(agent, monkeypat
     code = 'many = set(range(50_000))\nawait asyncio.gather(*[call("get", [many, len])'
     result = await agent.run(code + " for _ in range(1000)])", timeout=5)
     assert "more data in and out of its sandbox" in result.error.message
+
+
+async def test_a_fence_is_ignored_and_text_is_kept_as_written(agent):
+    assert (await agent.run('```python\n"""a\n \nb"""\n```\n')).data == "a\n \nb"
+    assert (await agent.run("```\n1\noops\n```")).error.message.startswith("Line 3, `oops`")
+    assert "`list(...)`" in (await agent.run('{"a": 1}.keys()')).warnings[0]

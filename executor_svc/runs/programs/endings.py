@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from agent_reach.errors import Reason, shorten
 from agent_reach.results import Failure, Outcome, Result
 from executor_svc.answers.freshness import rfc3339
+from executor_svc.runs.programs import mistakes
 from executor_svc.runs.programs.replay import Answer
 from executor_svc.runs.programs.sandbox import Asked, Raised
 
@@ -23,7 +24,7 @@ def succeeded(data: bytes, made: Made, printed: str, now: float) -> Result:
         Outcome.OK,
         Raw(data),
         note=printed,
-        warnings=_warnings(made),
+        warnings=_warnings(made) + mistakes.doubts_about(data),
         as_of=min((each.as_of for each in answers if each.as_of), default=rfc3339(now)),
         used_fallback=any(each.used_fallback for each in answers),
     )
@@ -39,7 +40,7 @@ def failed_call(raised: Raised, made: Made) -> tuple[Asked, Failure] | None:
 
 def failed(raised: Raised, made: Made, code: str, printed: str, *, after: bool = False) -> Result:
     """With `after`, its line is only that of its last call."""
-    error, what = Failure(Reason.PROGRAM_ERROR, ""), raised.error
+    error, what = Failure(Reason.PROGRAM_ERROR, ""), mistakes.advised(raised.error)
     if cause := failed_call(raised, made):
         error = replace(cause[1], fallback_message="")
         what = f"{cause[0].name or 'The call'} failed ({error.reason}). {error.message}"

@@ -17,7 +17,7 @@ from agent_reach import jsontext
 from agent_reach.errors import shorten
 from agent_reach.limits import MAX_ARGUMENT_BYTES
 from executor_svc.fingerprints import fingerprint
-from executor_svc.runs.programs import limits
+from executor_svc.runs.programs import limits, mistakes
 from executor_svc.runs.programs.prelude import AFTERWARDS, SEND, STOP, prelude
 from executor_svc.runs.programs.values import NeedsLostAnswer, as_json
 
@@ -88,6 +88,8 @@ class Sandbox:
 
     def start(self, stop_at: int = 0) -> Progress:
         """With `stop_at`, it raises where it writes the call of that number, to show its line."""
+        if mistake := mistakes.never_awaited(self._code):
+            return Raised(*mistake)
         bounds = monty.ResourceLimits(
             max_feed_duration_secs=limits.CPU_SECONDS,
             max_memory=limits.MEMORY_BYTES,
@@ -203,11 +205,16 @@ class Sandbox:
         try:
             return Finished(as_json(output, limits.DATA_BYTES, lost_is_null=True))
         except ValueError as error:
-            return Raised(f"Its last expression {error}.", self._code.rstrip().count("\n") + 1)
+            return Raised(f"Its last expression {error}.", _last_line(self._code))
 
 
 def too_many_calls(at_call: int) -> Raised:
     return Raised(f"A program makes at most {limits.CALLS:,} calls.", 0, at_call, is_limit=True)
+
+
+def _last_line(code: str) -> int:
+    lines = enumerate(code.split("\n"), 1)
+    return max((number for number, line in lines if line.strip()[:1] not in ("", "#")), default=0)
 
 
 def _is_a_call(given: Any) -> bool:
