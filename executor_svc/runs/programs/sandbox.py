@@ -5,6 +5,7 @@ sandbox is trusted to have the form that the prelude gives it.
 """
 
 import os
+import signal
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
@@ -85,6 +86,7 @@ class Sandbox:
         self._known: dict[int, Asked] = {}
         self._print_room = limits.MOST_PRINTED_CHARACTERS
         self._transfer_seconds = 0.0
+        self._pid: int | None = None
 
     def start(self, stop_at: int = 0) -> Progress:
         """With `stop_at`, it raises where it writes the call of that number, to show its line."""
@@ -100,9 +102,10 @@ class Sandbox:
         def begin() -> monty.SyncSnapshot:
             checkout = self._pool.checkout(limits=bounds, os_policy=self._policy)
             self._session = self._stack.enter_context(checkout)
+            self._pid = self._session.worker_pid
             with suppress(OSError):
-                if pid := self._session.worker_pid:
-                    os.setpriority(os.PRIO_PROCESS, pid, _NICENESS)
+                if self._pid:
+                    os.setpriority(os.PRIO_PROCESS, self._pid, _NICENESS)
             self._session.feed_run(prelude(stop_at))
             return self._session.feed_start(self._code, print_callback=self._print)
 
@@ -127,8 +130,10 @@ class Sandbox:
         if (room := limits.PRINTED_CHARACTERS - len(self.printed)) >= 0:
             self.printed += text if len(text) <= room else f"{text[:room]}…"
         self._print_room -= len(text)
-        if self._print_room < 0:  # Monty ends the program with this
-            raise OverflowError(f"it printed over {limits.MOST_PRINTED_CHARACTERS:,} characters")
+        if self._print_room < 0 and self._pid:  # an error from here would not stop the program
+            with suppress(OSError):
+                os.kill(self._pid, signal.SIGTERM)
+            self._pid = None
 
     def _check_transfer(self) -> None:
         """Handing one large value over again and again costs the sandbox next to nothing."""
@@ -155,6 +160,9 @@ class Sandbox:
         except NeedsLostAnswer:
             return UsedLostAnswer()
         except monty.MontyCrashedError as error:
+            if self._print_room < 0:
+                most = limits.MOST_PRINTED_CHARACTERS
+                return Raised(f"It printed over {most:,} characters.", is_limit=True)
             if error.timed_out:
                 return Raised(_in_words("TimeoutError: time limit exceeded"), is_limit=True)
             raise WorkerDied(str(error)) from None
