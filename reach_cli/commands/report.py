@@ -21,6 +21,11 @@ app = typer.Typer()
 Row = dict[str, Any]
 Columns = Mapping[str, Callable[[Row], str | Styled]]
 
+
+def _state_now(row: Row) -> str | Styled:
+    return "-" if row["name"] == "(program)" else state(row["state"] or "deleted")
+
+
 _TIMEOUT = 120.0
 
 
@@ -123,7 +128,7 @@ _SECTIONS: Mapping[str, tuple[str, Columns]] = {
             **_SUCCESS,
             "P50": _duration("p50_ms", 0.001),
             "P99": _duration("p99_ms", 0.001),
-            "NOW": lambda row: state(row["state"] or "deleted"),
+            "NOW": _state_now,
         },
     ),
     "least_reliable": (

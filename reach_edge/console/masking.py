@@ -9,9 +9,10 @@ from msgspec.structs import replace
 
 from agent_reach import jsontext
 from agent_reach.errors import Reason
-from agent_reach.results import CallRecord, Failure, Result
+from agent_reach.results import CallRecord, Failure, Outcome, Result
 from reach_core.catalog.card import Card
 from reach_core.masking.redaction import CUT, MASK, Redactor
+from reach_core.catalog.programs import PROGRAM
 from reach_core.masking.sensitive import declared_by, inherited_by, is_sensitive
 from reach_core.timeline import Event
 from reach_edge.console.page_request import Listed, PageRequest, panel
@@ -48,6 +49,8 @@ async def masked_record(request: PageRequest, record: CallRecord) -> CallRecord:
     taken from the audit log, which masked it when the call was made.
     """
     result = record.result
+    if record.capability == PROGRAM and result.outcome is not Outcome.PENDING:
+        return replace(record, result=_of_a_program(request, result))
     card = _card(request, record.env, record.capability, result.version)
     shown = _masked(request, card, record.arguments, result)
     quotes = result.error is not None and result.error.reason not in _NOT_FROM_A_PROVIDER
@@ -61,6 +64,14 @@ async def masked_record(request: PageRequest, record: CallRecord) -> CallRecord:
             last = logged.get("attempts", [{}])[-1]
             shown.data = last.get("body", WITHHELD)
     return replace(record, result=shown)
+
+
+def _of_a_program(request: PageRequest, result: Result) -> Result:
+    """Its data, its printing and its error may each hold anything that it had in hand."""
+    shown = _masked(request, None, None, replace(result, data=None, note="", warnings=[]))
+    shown.data = None if result.data is None else WITHHELD
+    shown.error = result.error and Failure(result.error.reason, f"The program failed. {WITHHELD}")
+    return shown
 
 
 def _card(request: PageRequest, env: str, name: str, version: str) -> Card | None:

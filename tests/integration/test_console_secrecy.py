@@ -131,3 +131,19 @@ async def test_no_page_names_a_capability_that_its_visitor_may_not_see(
 
     web = await visitor((await client_for("olga", roles=["operator"])).key)
     assert "first book covert.undo" in words(await web.get("/capability?name=run"))
+
+
+@pytest.mark.parametrize("end", ["row", "print(row)\noops", f"row[{WORD!r}]"])
+async def test_what_a_program_had_in_hand_is_on_no_page(
+    stack, admin, client_for, provider, visitor, end
+):
+    provider.default = reply(data=SECRETS)
+    await admin.apply([card("vault", provider.url, sensitive=["word"])])
+    agent = await client_for("agent", "*")
+    run = await agent.run(f'row = await call("vault")\n{end}')
+    for key in (agent.key, stack.admin_key):
+        web = await visitor(key)
+        assert_masked(await web.get(f"/calls/{run.call_id}"))
+    assert_masked(page := await web.get("/calls"))
+    assert "(program)" in words(page)
+    assert "name=%28program%29" not in page.text  # it has no page
