@@ -5,13 +5,15 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from agent_reach.errors import ReachError
+from agent_reach import jsontext
+from agent_reach.errors import ReachError, Reason
 from agent_reach.resources import Quota
 from agent_reach.resources.credential import Secret
 from agent_reach.results import File, Result
 from reach_core.access.connections import Connections
 from reach_core.access.grants import Grants
 from reach_core.catalog.caller import Caller
+from reach_core.catalog.programs import PROGRAM, ProgramMode
 from reach_core.dialogue import Dialogue, Json
 from reach_core.providers.listener import Listener
 from reach_core.web import Web
@@ -59,6 +61,17 @@ class Invocation:
     # Set by a call that subscribes to changes.
     listener: Listener | None = None
     view: View = PLAIN
+    # Set if it runs a program, whose `code` is its one argument.
+    program: ProgramMode | None = None
+
+    def make_program(self, code: str, *, reads_only: bool) -> None:
+        if self.wait or self.defer or self.expected_version:
+            message = "A program takes no wait, defer or expected version."
+            raise ReachError(Reason.INVALID_REQUEST, message)
+        self.name, self.arguments = PROGRAM, jsontext.encode({"code": code})
+        self.program = ProgramMode.KEYED if self.idempotency_key else ProgramMode.KEYLESS
+        if reads_only:
+            self.program = ProgramMode.READS
 
 
 class Budget(NamedTuple):
@@ -148,6 +161,9 @@ class ExecutorApi(Protocol):
     async def result_of(
         self, caller: Caller, call_id: str, wait: float = 0.0, view: View = PLAIN
     ) -> Result: ...
+
+    async def call_off(self, caller: Caller, call_id: str, view: View = PLAIN) -> Result:
+        """The caller's own parked call or run. Returns its result, which may still be PENDING."""
 
     async def cancel(self, caller: Caller, request_id: str) -> None:
         """The caller will not read that call's result. A write still runs to its end."""

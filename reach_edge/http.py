@@ -19,14 +19,14 @@ from reach_core.executor_api import Invocation, View
 from reach_core.serving.handlers import public_error
 from reach_core.telemetry.metrics import CONTENT_TYPE, Metrics
 from reach_edge.asgi import login_of, read_body, respond
+from reach_edge.bodies import FindRequest, RunRequest, read_request
 from reach_edge.context import EdgeContext
-from reach_edge.find import read_find
 
 _CALL, _CALLS, _RESULTS, _FILE = "/v1/call/", "/v1/calls/", "/v1/results/", "/file"
 _NO_ROUTE = (
-    "The routes are POST /v1/find, POST /v1/call/NAME, GET /v1/calls/CALL_ID, "
-    "GET /v1/results/HANDLE, GET /v1/results/HANDLE/file and GET /metrics; "
-    "/openapi.json describes them."
+    "The routes are POST /v1/find, POST /v1/call/NAME, POST /v1/run, "
+    "GET and DELETE /v1/calls/CALL_ID, GET /v1/results/HANDLE, GET /v1/results/HANDLE/file and "
+    "GET /metrics; /openapi.json describes them."
 )
 # The bytes are a provider's, and this origin also serves the console.
 _NEVER_RENDERED = (
@@ -87,10 +87,21 @@ class HttpEdge:
                     await _send_file(send, await results.download(caller, handle[: -len(_FILE)]))
                     return
                 result = await results.read(caller, handle, *_page_asked(scope))
+            elif method == "POST" and path == "/v1/run":
+                body = await read_body(receive, SMALL_ARGUMENT_BYTES, caller.workspace)
+                call, program = _invocation(scope, headers), read_request(body, RunRequest)
+                call.make_program(program.code, reads_only=program.reads_only)
+                call.disconnected = receive
+                result = await self._context.calls.invoke(caller, call)
+            elif method == "DELETE" and path.startswith(_CALLS):
+                result = await self._context.calls.call_off(caller, path[len(_CALLS) :])
+                await _answer(send, result, 202 if result.outcome is Outcome.PENDING else 200)
+                return
             elif method == "POST" and path == "/v1/find":
                 if scope["query_string"]:
                     raise ReachError(Reason.INVALID_REQUEST, "Give find's options in the body.")
-                asked = read_find(await read_body(receive, SMALL_ARGUMENT_BYTES, caller.workspace))
+                body = await read_body(receive, SMALL_ARGUMENT_BYTES, caller.workspace)
+                asked = read_request(body, FindRequest)
                 found = await self._context.client(*login).find(**asdict(asked))
                 await respond(send, 200, jsontext.encode(found))
                 return
@@ -101,12 +112,12 @@ class HttpEdge:
         await _answer(send, result)
 
 
-async def _answer(send: Send, result: Result) -> None:
+async def _answer(send: Send, result: Result, status: int = 0) -> None:
     body = jsontext.encode(result if result.mcp is UNSET else replace(result, mcp=UNSET))
     headers = []
     if result.error and result.error.retry_after:
         headers.append((b"retry-after", b"%d" % math.ceil(result.error.retry_after)))
-    if (status := status_of(result)) == 401:
+    if (status := status or status_of(result)) == 401:
         headers.append((b"www-authenticate", b"Bearer"))
     elif status == 202:
         headers.append((b"location", f"{_CALLS}{result.call_id}".encode()))

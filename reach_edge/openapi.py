@@ -12,8 +12,8 @@ from agent_reach import jsontext
 from agent_reach.errors import Reason
 from agent_reach.login import SESSION, WORKSPACE
 from agent_reach.results import Failure, Found, More, Outcome, Result
+from reach_edge.bodies import FindRequest, RunRequest
 from reach_edge.context import EdgeContext
-from reach_edge.find import FindRequest
 from reach_edge.http import status_of
 
 Json = dict[str, Any]
@@ -44,7 +44,8 @@ def document() -> Json:
         "paths": {
             "/v1/find": _path("post", _find()),
             "/v1/call/{name}": _path("post", _call()),
-            "/v1/calls/{call_id}": _path("get", _get_call()),
+            "/v1/calls/{call_id}": _path("get", _get_call()) | {"delete": _call_off()},
+            "/v1/run": _path("post", _run()),
             "/v1/results/{handle}": _path("get", _read_result()),
             "/v1/results/{handle}/file": _path("get", _download()),
             "/metrics": _path("get", _metrics()),
@@ -103,6 +104,33 @@ def _call() -> Json:
     }
 
 
+def _run() -> Json:
+    return {
+        "operationId": "run",
+        "summary": "Run a program, which makes calls with the caller's rights.",
+        "parameters": [
+            _parameter("query", "env", "Needed if the caller can reach several environments."),
+            _parameter("query", "intent", "What the agent was trying to do, for the record."),
+            _parameter("query", "select", _SELECT),
+            _parameter("query", "timeout", "When to answer PENDING. Default: after 60s."),
+            _parameter("header", "Idempotency-Key", "Names one run. Reuse it to get its result."),
+            _parameter("header", "traceparent", "A W3C trace to join."),
+        ],
+        "requestBody": {"required": True, "content": _json("RunRequest")},
+        "responses": _answers(*_meanings()),
+    }
+
+
+def _call_off() -> Json:
+    ended = {"description": "Its result, now that it has ended.", "content": _json("Result")}
+    return {
+        "operationId": "callOff",
+        "summary": "Call off one's own parked call or run. A workflow is compensated.",
+        "parameters": [_parameter("path", "call_id", "From the call's result.")],
+        "responses": {"200": ended, **_answers(202, 409, *_REFUSALS)},
+    }
+
+
 def _get_call() -> Json:
     return {
         "operationId": "getCall",
@@ -152,12 +180,14 @@ def _metrics() -> Json:
 
 
 def _schemas() -> Json:
-    _, schemas = msgspec.json.schema_components([Result, Found, FindRequest], ref_template=_SCHEMAS)
+    _, schemas = msgspec.json.schema_components(
+        [Result, Found, FindRequest, RunRequest], ref_template=_SCHEMAS
+    )
     del schemas["Result"]["properties"]["mcp"]
     for name, schema in schemas.items():
         if "enum" in schema:
             schema["type"] = "string"
-        elif name not in (FindRequest.__name__, More.__name__):  # they have all their fields
+        elif name not in ("FindRequest", "RunRequest", More.__name__):  # they have all their fields
             schema["required"] = list(schema["properties"])
             for field in schema["properties"].values():
                 field.pop("default", None)

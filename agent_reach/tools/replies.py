@@ -42,11 +42,18 @@ _NEXT_BY_REASON: dict[str, str] = {
     Reason.CONNECTION_REQUIRED: "Show the user the error's url, where they connect their own "
     "account, and call again when they have. Never open it yourself, or ask them for a token.",
     Reason.POSSIBLE_DUPLICATE: "Do not repeat it. Tell the user about the earlier call.",
+    Reason.PROGRAM_ERROR: "Mend the program and run it again.",
+    Reason.PARTLY_APPLIED: "The writes that it names were made. Leave them out of any program that "
+    "you run next, and tell the user.",
     Reason.INPUT_REQUIRED: "It needs an answer from the user, and got none. If they still want it, "
     "call again, with a new idempotency_key if this call had one.",
     Reason.PROVIDER_ERROR: "This is the provider's own error, and it may have done part of the "
     "work. Mend the cause before you call again, or tell the user.",
 }
+_NEXT_FOR_A_RUN = (
+    "It has begun and not ended. Do not repeat it. If the note says that it needs a person, tell "
+    "the user so, with the call_id. It goes on by itself."
+)
 _NEXT_FOR_APPROVAL = (
     "This has not happened yet. Do not repeat it. Tell the user that it waits for approval, which "
     "a person who may approve gives with `reach approve {}` in a terminal, or in `reach console`. "
@@ -166,6 +173,8 @@ def _next_step(result: Result) -> str:
         return "Check the handle, or get a new one. Never repeat a write for that."
     if result.waiting_for == "approval":
         return _NEXT_FOR_APPROVAL.format(result.call_id)
+    if result.waiting_for in ("children", "operator"):
+        return _NEXT_FOR_A_RUN
     if step := _NEXT_BY_OUTCOME.get(result.outcome) or (
         error and _NEXT_BY_REASON.get(error.reason)
     ):

@@ -22,6 +22,7 @@ class Answering:
     async def answer(self, call: Call, *, by_grpc: bool = False) -> Result:
         result = await self.gate.run(call, self.pipeline.run, by_grpc=by_grpc)
         caller, card, invocation = call.caller, call.card, call.invocation
+        card = None if invocation.program else card  # its own card says nothing of its answer
         if self.results.is_ready(caller, card, result, invocation.view):
             return result
         left = invocation.transport_timeout

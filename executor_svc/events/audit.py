@@ -4,8 +4,10 @@ from time import monotonic, time
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from msgspec.structs import replace
+
 from agent_reach import jsontext
-from agent_reach.results import Result
+from agent_reach.results import Failure, Result
 from executor_svc.context import Call
 from executor_svc.events.drift import DriftFilter
 from executor_svc.events.event import Event, confirmation
@@ -52,6 +54,9 @@ def events_of(call: Call, result: Result) -> list[Event]:
     caller, invocation, card = call.caller, call.invocation, call.card
     info = _info_of(card) if card else None
     redactor = _redactor(info, call.arguments, call.sensitive)
+    if invocation.program and result.replayed:  # its words may quote any answer
+        failed = result.error and Failure(result.error.reason, "The program failed.")
+        result = replace(result, error=failed, note="", warnings=[])
     error = result.error
     detail = {"name": cut(invocation.name, _LONGEST_NAME), "arguments": _shown(card, redactor)}
     if error or result.warnings or call.asked or len(call.attempts) > 1:

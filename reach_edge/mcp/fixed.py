@@ -33,6 +33,9 @@ class Find(ToolArguments):
 
     intent: Annotated[str, Meta(min_length=1, description="The task, in plain words.")]
     limit: Annotated[int, Meta(ge=0, le=20, description="0 gives five to nine.")] = 0
+    signatures: Annotated[
+        bool, Meta(description="Give short typed signatures with the answer's shape, for programs.")
+    ] = False
 
 
 class Describe(ToolArguments):
@@ -65,7 +68,28 @@ class GetCall(ToolArguments):
     select: Select = ""
 
 
+class RunReads(ToolArguments):
+    """Run a Python program that reads. Use it to loop, page, filter or count: only its last
+    expression comes back. `await call(name, arguments)` gives a capability's data or raises
+    RuntimeError, and `asyncio.gather` calls in parallel. No files, network or sleep."""
+
+    code: str
+
+
+class RunProgram(ToolArguments):
+    """Like run_reads, and it may also write. An error names the writes that stand."""
+
+    code: str
+
+
+class CancelCall(ToolArguments):
+    """Call off a call or program that is PENDING."""
+
+    call_id: Annotated[str, Meta(min_length=1, max_length=200)]
+
+
 READ, WRITE, GET_CALL = "call_read", "call_write", "get_call"
+RUN_READS, RUN_PROGRAM, CANCEL_CALL = "run_reads", "run_program", "cancel_call"
 KEY = "idempotency_key"
 KINDS: dict[str, type[ToolArguments | ReadResult]] = {
     "find_capability": Find,
@@ -74,13 +98,19 @@ KINDS: dict[str, type[ToolArguments | ReadResult]] = {
     WRITE: Write,
     GET_CALL: GetCall,
     READ_RESULT: ReadResult,
+    RUN_READS: RunReads,
+    RUN_PROGRAM: RunProgram,
+    CANCEL_CALL: CancelCall,
 }
+# A tool that stands for every write carries the strongest warning.
+_EFFECTS = {WRITE: "destructive", RUN_PROGRAM: "destructive", CANCEL_CALL: "write"}
 
 
 def _define(name: str, kind: type[msgspec.Struct]) -> Json:
-    # The one write tool stands for every write, so it carries the strongest warning.
-    effect = "destructive" if kind is Write else "read"
-    definition: Json = jsontext.decode(define_generic(name, kind, Format.MCP, effect).definition)
+    tool = define_generic(name, kind, Format.MCP, _EFFECTS.get(name, "read"))
+    definition: Json = jsontext.decode(tool.definition)
+    if name == CANCEL_CALL:  # it is no call, and so has no key
+        del definition["inputSchema"]["properties"][KEY]
     return definition
 
 

@@ -7,7 +7,7 @@ from mcp_types.jsonrpc import INVALID_PARAMS
 
 from agent_reach import jsontext
 from agent_reach.errors import ReachError, Reason, shorten
-from agent_reach.results import Candidate, Failure, Outcome, Result
+from agent_reach.results import Failure, Outcome, Result
 from agent_reach.tools import report
 from agent_reach.tools.calls import pop_select, split_key
 from agent_reach.tools.generic import ReadResult, read_arguments
@@ -25,6 +25,7 @@ from reach_core.executor_api import PLAIN, Disconnected, Invocation, View
 from reach_core.providers.listener import Listener
 from reach_edge.context import EdgeContext
 from reach_edge.mcp import fixed, sessions
+from reach_edge.mcp.candidates import brief, for_programs, signature_of, tool_for
 from reach_edge.mcp.card_tools import CardTools
 from reach_edge.mcp.connecting import ask_to_connect, may_keep_writes
 from reach_edge.mcp.protocol import Json, ProtocolError
@@ -125,8 +126,7 @@ class ToolHandler:
         scope = self.scope(request)
         if request.tools == "search":
             return [*fixed.DEFINITIONS.values()]
-        catalog, every = self._mirror.catalog, request.tools == "all"
-        return self.card_tools.listing(catalog, scope, request.caller, every=every)
+        return self.card_tools.listing(scope, request.caller, every=request.tools == "all")
 
     async def with_obstacles(self, request: McpRequest, tools: list[Json]) -> list[Json]:
         """A tool that cannot be called now stays listed, and its `_meta` says why."""
@@ -177,7 +177,9 @@ class ToolHandler:
         return reply
 
     async def _call_fixed(self, request: McpRequest, tool: str, given: Json) -> Json:
-        given, key = split_key(_KEYED, given) if tool == fixed.WRITE else (given, "")
+        given, key = (
+            split_key(_KEYED, given) if tool in (fixed.WRITE, fixed.RUN_PROGRAM) else (given, "")
+        )
         size = len(text) if isinstance(text := given.get("arguments"), str) else 0
         given, notes = await uploads.work(size, fixed.normalise, tool, given)
         reply = await self._run_fixed(request, read_arguments(tool, given, fixed.KINDS[tool]), key)
@@ -188,8 +190,8 @@ class ToolHandler:
         self, request: McpRequest, asked: fixed.ToolArguments | ReadResult, key: str
     ) -> Json:
         match asked:
-            case fixed.Find(intent, limit):
-                return await self._own(request, await self._find(request, intent, limit))
+            case fixed.Find():
+                return await self._own(request, await self._find(request, asked))
             case fixed.Describe(name):
                 name = self._capability_name(request, name)
                 return await self._own(request, await self._describe(request, name))
@@ -207,10 +209,22 @@ class ToolHandler:
                     request, call_id, min(wait, fixed.LONGEST_WAIT), select
                 )
                 return report(f"call {call_id}", result, request.reader)
+            case fixed.RunReads(code) | fixed.RunProgram(code):
+                return await self._run(request, code, key, isinstance(asked, fixed.RunReads))
+            case fixed.CancelCall(call_id):
+                result = await self._context.calls.call_off(request.caller, call_id, request.view())
+                return {"outcome": "OK", "data": report(f"call {call_id}", result, request.reader)}
             case ReadResult():
                 result = await self.read(request, asked)
                 return report(f"call {result.call_id}", result, request.reader)
         raise AssertionError(asked)
+
+    async def _run(self, request: McpRequest, code: str, key: str, reads_only: bool) -> Json:
+        call = Invocation("", env=self.scope(request).env, idempotency_key=key, view=request.view())
+        call.timeout, call.traceparent = fixed.LONGEST_WAIT, request.traceparent
+        call.request_id, call.disconnected = request.request_id, request.disconnected
+        call.make_program(code, reads_only=reads_only)
+        return report(call.name, await self._context.calls.invoke(request.caller, call))
 
     async def _own(self, request: McpRequest, reply: Json) -> Json:
         limited = await self._limited(request, Result(Outcome.OK, reply["data"]))
@@ -276,12 +290,15 @@ class ToolHandler:
             result = await self._context.calls.invoke(request.caller, call)
         return result
 
-    async def _find(self, request: McpRequest, intent: str, limit: int) -> Json:
-        env = self.scope(request).env
+    async def _find(self, request: McpRequest, asked: fixed.Find) -> Json:
+        scope = self.scope(request)
         client = self._context.client(*request.login)
-        found = await client.find(intent, env=env, limit=limit, whole_task=True)
+        found = await client.find(asked.intent, env=scope.env, limit=asked.limit, whole_task=True)
         data = {"match": found.match, "fit": found.fit, "message": found.message}
-        candidates = [_brief(each) for each in found.candidates]
+        candidates = [
+            for_programs(each, position, scope, request.caller) if asked.signatures else brief(each)
+            for position, each in enumerate(found.candidates)
+        ]
         return {"outcome": "OK", "data": data | {"candidates": candidates}}
 
     async def _describe(self, request: McpRequest, name: str) -> Json:
@@ -294,7 +311,7 @@ class ToolHandler:
             "version": spec.version,
             "description": spec.description,
             "effect": str(spec.effect),
-            "call_with": _tool_for(spec.effect),
+            "call_with": tool_for(spec.effect),
             "input_schema": spec.input_schema or {"required": [*decision.card.required]},
             "usable": blocked is None,
         }
@@ -304,6 +321,7 @@ class ToolHandler:
             "needs_idempotency_key": spec.require_key,
             "examples": spec.examples,
             "not_for": spec.not_for,
+            "signature": signature_of(decision.card, request.caller),
         }
         return {"outcome": "OK", "data": data | {k: v for k, v in details.items() if v}}
 
@@ -316,18 +334,3 @@ def require_read(entry: Entry | None, caller: Caller) -> None:
                 Reason.INVALID_ARGUMENTS,
                 f"{card.name} changes data, so nothing was sent. Call it with {fixed.WRITE}.",
             )
-
-
-def _tool_for(effect: str) -> str:
-    return fixed.READ if effect.lower() == "read" else fixed.WRITE
-
-
-def _brief(candidate: Candidate) -> Json:
-    """What a model needs to choose and call, without the operator's figures."""
-    always = ("name", "description", "usable")
-    if_set = ("input_schema", "blocked_because", "retry_after", "alternatives", "may_need_approval")
-    return (
-        {name: getattr(candidate, name) for name in always}
-        | {"effect": candidate.effect.lower(), "call_with": _tool_for(candidate.effect)}
-        | {name: value for name in (*if_set, "supplies") if (value := getattr(candidate, name))}
-    )

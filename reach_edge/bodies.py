@@ -1,6 +1,6 @@
-"""The body of `POST /v1/find`."""
+"""The bodies of `POST /v1/find` and `POST /v1/run`."""
 
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import msgspec
 from msgspec import Meta
@@ -24,15 +24,25 @@ class FindRequest(msgspec.Struct, forbid_unknown_fields=True):
     ] = False
 
 
-def read_find(body: bytes) -> FindRequest:
+class RunRequest(msgspec.Struct, forbid_unknown_fields=True):
+    code: Annotated[
+        str, Meta(description="Python, in which `await call(name, arguments)` gives a call's data.")
+    ]
+    reads_only: Annotated[bool, Meta(description="Refuse each call that is not a read.")] = False
+
+
+B = TypeVar("B", FindRequest, RunRequest)
+
+
+def read_request(body: bytes, kind: type[B]) -> B:
     try:
         if len(body) > SMALL_ARGUMENT_BYTES:
             raise ValueError("it is over 1 MiB")
-        return msgspec.convert(jsontext.decode(body), FindRequest)
+        return msgspec.convert(jsontext.decode(body), kind)
     except (ValueError, msgspec.ValidationError) as error:
-        optional = ", ".join(FindRequest.__struct_fields__[1:])
+        required, *optional = kind.__struct_fields__
         raise ReachError(
             Reason.INVALID_REQUEST,
             f"The body cannot be read: {shorten(str(error), 200)}. "
-            f'Send {{"intent": "..."}}; optional fields are {optional}.',
+            f"""Send {{"{required}": "..."}}; optional fields are {", ".join(optional)}.""",
         ) from None
