@@ -75,6 +75,7 @@ class Call:
         "started",
         "trace_id",
         "traceparent",
+        "unresolved",
         "version",
         "warnings",
         "was_declined",
@@ -91,6 +92,8 @@ class Call:
         # The arguments as the caller gave them, and as they are sent.
         self.given: dict[str, Any] | None = None
         self.arguments: dict[str, Any] | None = None
+        # `given` before the handles in it were replaced by their files, if it has any.
+        self.unresolved: dict[str, Any] | None = None
         # The size of arguments that make it an upload (`reach_core/uploads.py`), else 0.
         size = len(invocation.arguments)
         self.large = size if size > SMALL_ARGUMENT_BYTES else 0

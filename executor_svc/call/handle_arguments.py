@@ -3,6 +3,7 @@
 from base64 import b64encode
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from time import time
 from typing import Any
@@ -18,6 +19,7 @@ from executor_svc.ledger.large_arguments import GIVEN, LargeArguments
 from executor_svc.results.service import ResultService
 from reach_core import uploads
 from reach_core.access.identity import caller_of
+from reach_core.access.scopes import choose_scope
 from reach_core.catalog.mirror import Mirror
 from reach_core.serving.handlers import public_error
 
@@ -44,8 +46,18 @@ class HandleArguments:
         try:
             await self._resolve(call)
         except Exception as error:  # any, or one call's fault would hide the results of its batch
+            self._keep_key(call)
             return public_error(error)
         return None
+
+    def _keep_key(self, call: Call) -> None:
+        """So that a write which is repeated after its handle has expired is still replayed."""
+        invocation = call.invocation
+        if call.unresolved is not None and invocation.idempotency_key:
+            with suppress(ReachError):
+                call.env = choose_scope(self._mirror.catalog, call.caller, invocation.env).env
+                call.given = call.unresolved
+                call.key = call.scoped("key", invocation.idempotency_key)
 
     async def _resolve(self, call: Call) -> None:
         invocation, caller = call.invocation, call.caller
@@ -59,6 +71,7 @@ class HandleArguments:
         given = await uploads.work(call.large, read_request, invocation)
         if not (named := await uploads.work(call.large, _handles_in, given)):
             return
+        call.unresolved = given
         if len(named) > MAX_HANDLES:
             raise _too_much(f"name more than {MAX_HANDLES} handles")
         if call.mode is Mode.RESUMED:
@@ -70,8 +83,6 @@ class HandleArguments:
             }
         except ReachError as refusal:
             refusal.message += " This call was not sent."
-            if invocation.idempotency_key:  # without the file, an earlier try cannot be recognised
-                refusal.message += " An earlier try may have been, so keep its idempotency key."
             raise
         size = len(invocation.arguments)
         most = size + sum(found[each].size * count for each, count in named.items()) * 4 // 3

@@ -23,7 +23,8 @@ CLAIM_MARGIN = 5.0
 def unadmitted_draft(call: Call) -> Row:
     """Enough to look a key up, for a call that admission refused."""
     caller, invocation = call.caller, call.invocation
-    asked = call.scoped("request", invocation.name, call.given, invocation.expected_version)
+    given = call.unresolved or call.given
+    asked = call.scoped("request", invocation.name, given, invocation.expected_version)
     return Row(
         call.id,
         caller.workspace,

@@ -403,3 +403,16 @@ async def test_a_database_of_format_9_gets_a_store_that_keeps_its_bounds(databas
         assert await store.load(made[0]) is None
     finally:
         await opened.close()
+
+
+async def test_a_write_is_replayed_by_its_key_after_its_handle_has_expired(
+    stack, admin, provider, replica
+):
+    provider.default = ["x" * 1000] * 2000
+    await admin.apply([card("get", provider.url), card("put", replica.url, effect="write")])
+    arguments = {"file": (await admin.call("get")).more.handle}
+    assert (await admin.call("put", arguments, idempotency_key="k")).ok
+    stack.executor.database.skew = KEPT_FOR
+    again = await admin.call("put", arguments, idempotency_key="k")
+    assert (again.outcome, again.replayed, len(replica.received)) == ("OK", True, 1)
+    assert (await admin.call("put", arguments, idempotency_key="new")).error.reason == "NOT_FOUND"
