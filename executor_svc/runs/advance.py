@@ -62,6 +62,9 @@ def advance(
             break
     if actions.succeeded or actions.compensated:
         result = _result(card, run, planner, actions, transaction.now - transaction.ahead)
+        if run.parent and result.error:
+            within = (each.read_request().keeps_writes for each in children)
+            run.amend_request(keeps_writes=bool(planner.kept()) or any(within))
         labels = [each.result.returns for each in planner.steps.values()]
         result.returns = sorted({*map(str, card.spec.returns)}.union(*labels))
         if must_check(run, card):

@@ -347,10 +347,18 @@ IMPOSSIBLE = [
     ("10**100000", "an integer of over 4,000 digits"),
     ('x = 1\ncall("pay")\nx', 'Line 2, `call("pay")`: This call was not made'),
     ('await call("pay", {"f": len})', "An argument of `call` holds"),
+    ('await call("pay", {"row": call("get")})', "lacks its `await`"),
+    ('import re\nawait call("pay", {"id": re.match("a", "a")})', "Match, which JSON cannot"),
+    ('async def main():\n    await call("pay")', "End with `await main(...)`"),
+    ('async def pay():\n    await call("pay")\npay()\n1', "Line 3, `pay()`: Nothing awaits"),
+    ('await asyncio.gather(call("pay"), return_exceptions=True)', "Catch the error in an"),
+    ('await call("get")["n"]', "Await it first"),
+    ('float("inf")\n# the end', "Line 1, "),
+    ("async_ = " + "1+" * 40_000 + "1", "Line 1, "),
     ("await call(5)", "a capability's name"),
     ('await call("pay", [1])', "must be a JSON object"),
     ('await call("pay", n=1)', "TypeError"),
-    ("_send(5, False)", "not for programs"),
+    ("_reach_send(5, False)", "not for programs"),
     ('await asyncio.gather(*[call("pay") for _ in range(1001)])', "at most 1,000 calls"),
 ]
 
@@ -520,3 +528,88 @@ async def test_a_model_finds_signatures_and_runs_programs_over_mcp(agent, admin,
         waiting = await use("run_program", code='await call("wipe")')
         ended = await use("cancel_call", call_id=waiting["call_id"])
         assert (ended["outcome"], ended["data"]["error"]["reason"]) == ("OK", "CANCELLED")
+
+
+async def test_a_number_that_the_ledger_cannot_read_is_refused(agent, provider):
+    start = "from decimal import Decimal\n"
+    for use in (
+        'Decimal("1e999999")',
+        '[Decimal("1e-9999")]',
+        'await call("put", [Decimal("9e999")])',
+    ):
+        result = await agent.run(start + use, timeout=5)
+        assert "holds a number that is out of range" in result.error.message
+    assert (await agent.run("2**13999")).data == 2**13999
+
+
+def mail_then_pay(**first):
+    steps = [{"id": "mail", "call": "put", **first}, {"id": "pay", "call": "pay"}]
+    flow = {"kind": "Workflow", "name": "shop.flow", "env": "prod", "description": "Mail and pay."}
+    return flow | {"effect": "write", "steps": steps}
+
+
+async def test_a_workflow_that_failed_is_not_run_again_and_its_kept_writes_stand(
+    agent, admin, provider
+):
+    await admin.apply([mail_then_pay(keep=True)])
+    provider.script({}, drop)
+    run = await agent.run('await call("shop.flow")')
+    [doubtful] = await eventually(lambda: admin.calls(state="UNKNOWN"))
+    await admin.resolve(doubtful.call_id, applied=False)
+    result = await agent.wait(run.call_id)
+    assert [each.target for each in provider.received] == ["/put", "/pay"]
+    assert result.error.reason == "PARTLY_APPLIED"
+    assert "These writes stand: shop.flow (step 1" in result.error.message
+
+
+async def test_a_workflow_that_was_undone_by_hand_is_not_run_again(agent, admin, provider):
+    await admin.apply([mail_then_pay()])
+    provider.script({}, reply(400))
+    run = await agent.run('await call("shop.flow")')
+    stuck = await waiting_step(admin, run, waiting_for="operator")
+    await admin.resolve(stuck.call_id, applied=False)
+    assert (await agent.wait(run.call_id)).error.reason == "NOT_APPLIED"
+    assert len(provider.received) == 2
+
+
+async def test_a_program_is_not_resolved_as_a_whole(agent, admin, provider):
+    provider.script(drop)
+    run = await agent.run('await call("put", {"id": (await call("pay"))["id"]})')
+    await admin.resolve((await waiting_step(admin, run, state="UNKNOWN")).call_id, applied=True)
+
+    async def asks_for_it():
+        return "--data" in (await agent.wait(run.call_id, 0)).note
+
+    await eventually(asks_for_it)
+    for applied in (True, False):
+        with pytest.raises(ReachError, match="call it off"):
+            await admin.resolve(run.call_id, applied=applied)
+    assert (await admin.deny(run.call_id)).result.error.reason == "PARTLY_APPLIED"
+
+
+async def test_its_own_names_do_not_disturb_its_calls(agent, provider):
+    code = """
+        list = dict = zip = type = _state = _queue = _call = _send = 1
+        await call("pay", {"n": [zip]})
+        """
+    assert (await agent.run(code)).data == {"id": 1}
+
+
+async def test_views_and_iterators_are_sent_as_lists(agent, provider):
+    await agent.run('await call("pay", {"a": {"k": 1}.keys(), "b": (map(str, range(2)),)})')
+    assert writes(provider) == [{"a": ["k"], "b": [["0", "1"]]}]
+
+
+async def test_it_cannot_keep_the_executor_busy_with_its_values(agent, monkeypatch):
+    result = await agent.run('text = "x" * 10**7\nwhile True:\n    print(text)', timeout=5)
+    assert "printed over 32,000,000 characters" in result.error.message
+    monkeypatch.setattr(limits, "TRANSFER_SECONDS", 0.2)
+    code = 'many = set(range(50_000))\nawait asyncio.gather(*[call("get", [many, len])'
+    result = await agent.run(code + " for _ in range(1000)])", timeout=5)
+    assert "more data in and out of its sandbox" in result.error.message
+
+
+async def test_a_fence_is_ignored_and_text_is_kept_as_written(agent):
+    assert (await agent.run('```python\n"""a\n \nb"""\n```\n')).data == "a\n \nb"
+    assert (await agent.run("```\n1\noops\n```")).error.message.startswith("Line 3, `oops`")
+    assert "`list(...)`" in (await agent.run('{"a": 1}.keys()')).warnings[0]

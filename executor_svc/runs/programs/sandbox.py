@@ -5,9 +5,11 @@ sandbox is trusted to have the form that the prelude gives it.
 """
 
 import os
+import signal
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
+from time import thread_time
 from typing import Any, NamedTuple
 
 import pydantic_monty as monty
@@ -16,62 +18,13 @@ from agent_reach import jsontext
 from agent_reach.errors import shorten
 from agent_reach.limits import MAX_ARGUMENT_BYTES
 from executor_svc.fingerprints import fingerprint
-from executor_svc.runs.programs import limits
-from executor_svc.runs.programs.values import LOST_CLASS, NeedsLostAnswer, as_json
+from executor_svc.runs.programs import limits, mistakes
+from executor_svc.runs.programs.prelude import AFTERWARDS, SEND, STOP, prelude
+from executor_svc.runs.programs.values import NeedsLostAnswer, as_json
 
-_USES = ["get", "keys", "values", "items", "__getitem__", "__iter__", "__len__", "__contains__"]
-_USES += ["__eq__", "__repr__", "__str__"]
-# `call` queues itself and yields once, so the calls of all tasks leave the sandbox together: a
-# round trip for each would cost as much as the call itself.
-_PRELUDE = f"""
-import asyncio, json
-from asyncio import sleep as _yield
-_queue, _unmade, _state = [], {{}}, {{"calls": 0, "stop_at": 0, "used_lost": False}}
-
-class {LOST_CLASS}:
-    def _use(self, *_):
-        _state["used_lost"] = True
-        raise RuntimeError("this answer was lost")
-{"".join(f"    {name} = _use{chr(10)}" for name in _USES)}
-def call(name, arguments=None):
-    _state["calls"] += 1
-    number = _state["calls"]
-    if number == _state["stop_at"]:
-        _stop()
-    _unmade[number] = True
-    return _call(number, name, arguments)
-
-async def _call(number, name, arguments):
-    answer = []
-    _queue.append(((number, name, _copy(arguments)), answer))
-    while not answer:
-        await _yield(0)
-        if not answer:
-            _flush()
-    kind, value = answer[0]
-    if kind == "error":
-        raise RuntimeError(value)
-    return {LOST_CLASS}() if kind == "lost" else value
-
-def _copy(value):
-    if isinstance(value, dict):
-        return {{key: _copy(each) for key, each in value.items()}}
-    return [_copy(each) for each in value] if isinstance(value, list) else value
-
-def _flush():
-    queued = _queue[:]
-    answers = _send([asked for asked, _ in queued], _state["used_lost"])
-    _queue.clear()
-    for (asked, answer), given in zip(queued, answers):
-        if given is None:
-            _queue.append((asked, answer))
-        else:
-            answer.append(given)
-            _unmade.pop(asked[0])
-"""
-_AFTERWARDS = '(min(_unmade) if _unmade else 0), _state["used_lost"]'
 _PROGRAM_FILE = "<python-input-1>"  # Monty numbers a session's inputs, and the prelude is first
 _ONLY_CALL = "A program has no files, network or environment; it can only `call`."
+_TOO_MUCH_TRANSFER = "It passed more data in and out of its sandbox than a program may."
 # Lower than the executor's, so that a busy program takes the CPU from no call.
 _NICENESS = 10
 _MAX_NAME_CHARACTERS = 200
@@ -113,6 +66,10 @@ class WorkerDied(Exception):
     """Not for anything that the program did, as far as is known."""
 
 
+class _OverLimit(Exception):
+    pass
+
+
 Progress = list[Asked] | Finished | Raised | UsedLostAnswer
 
 
@@ -127,9 +84,14 @@ class Sandbox:
         self._paused: monty.FunctionSnapshot | None = None
         self._argument_room = limits.ARGUMENT_BYTES
         self._known: dict[int, Asked] = {}
+        self._print_room = limits.MOST_PRINTED_CHARACTERS
+        self._transfer_seconds = 0.0
+        self._pid: int | None = None
 
     def start(self, stop_at: int = 0) -> Progress:
         """With `stop_at`, it raises where it writes the call of that number, to show its line."""
+        if mistake := mistakes.never_awaited(self._code):
+            return Raised(*mistake)
         bounds = monty.ResourceLimits(
             max_feed_duration_secs=limits.CPU_SECONDS,
             max_memory=limits.MEMORY_BYTES,
@@ -140,10 +102,11 @@ class Sandbox:
         def begin() -> monty.SyncSnapshot:
             checkout = self._pool.checkout(limits=bounds, os_policy=self._policy)
             self._session = self._stack.enter_context(checkout)
+            self._pid = self._session.worker_pid
             with suppress(OSError):
-                if pid := self._session.worker_pid:
-                    os.setpriority(os.PRIO_PROCESS, pid, _NICENESS)
-            self._session.feed_run(f'{_PRELUDE}_state["stop_at"] = {stop_at}')
+                if self._pid:
+                    os.setpriority(os.PRIO_PROCESS, self._pid, _NICENESS)
+            self._session.feed_run(prelude(stop_at))
             return self._session.feed_start(self._code, print_callback=self._print)
 
         return self._until_paused(begin)
@@ -166,23 +129,40 @@ class Sandbox:
     def _print(self, _: str, text: str) -> None:
         if (room := limits.PRINTED_CHARACTERS - len(self.printed)) >= 0:
             self.printed += text if len(text) <= room else f"{text[:room]}…"
+        self._print_room -= len(text)
+        if self._print_room < 0 and self._pid:  # an error from here would not stop the program
+            with suppress(OSError):
+                os.kill(self._pid, signal.SIGTERM)
+            self._pid = None
+
+    def _check_transfer(self) -> None:
+        """Handing one large value over again and again costs the sandbox next to nothing."""
+        if self._transfer_seconds + thread_time() > limits.TRANSFER_SECONDS:
+            raise _OverLimit
 
     def _until_paused(self, step: Callable[[], monty.SyncSnapshot]) -> Progress:
+        self._transfer_seconds -= thread_time()  # each step may be on another thread
         try:
             snapshot = step()
             while not isinstance(snapshot, monty.MontyComplete):
+                self._check_transfer()
                 if isinstance(snapshot, monty.FunctionSnapshot):
-                    if snapshot.function_name == "_send" and not snapshot.is_os_function:
+                    if snapshot.function_name == SEND and not snapshot.is_os_function:
                         self._paused = snapshot
                         return self._asked(snapshot.args)
-                    if snapshot.function_name == "_stop":
+                    if snapshot.function_name == STOP:
                         snapshot = snapshot.resume({"exc_type": "SystemExit"})
                         continue
                 snapshot = _refuse(snapshot)
             return self._finished(snapshot.output)
+        except _OverLimit:
+            return Raised(_TOO_MUCH_TRANSFER, is_limit=True)
         except NeedsLostAnswer:
             return UsedLostAnswer()
         except monty.MontyCrashedError as error:
+            if self._print_room < 0:
+                most = limits.MOST_PRINTED_CHARACTERS
+                return Raised(f"It printed over {most:,} characters.", is_limit=True)
             if error.timed_out:
                 return Raised(_in_words("TimeoutError: time limit exceeded"), is_limit=True)
             raise WorkerDied(str(error)) from None
@@ -193,6 +173,8 @@ class Sandbox:
             return Raised(shorten(words, 2000), lines[-1] if lines else 0, is_limit=words != said)
         except monty.MontyError as error:
             return Raised(shorten(str(error), 500))
+        finally:
+            self._transfer_seconds += thread_time()
 
     def _asked(self, given: tuple[Any, ...]) -> Progress:
         match given:
@@ -202,9 +184,10 @@ class Sandbox:
                 return too_many_calls(0)
             case [[_, *_] as calls, False] if all(map(_is_a_call, calls)):
                 return [self._known.get(each[0]) or self._read_call(*each) for each in calls]
-        return Raised("Names that start with `_` are not for programs. Use `await call(...)`.")
+        return Raised("Names that start with `_reach` are not for programs. Use `await call(...)`.")
 
     def _read_call(self, number: int, name: Any, arguments: Any) -> Asked:
+        self._check_transfer()
         text, fault = b"", ""
         try:
             if not (isinstance(name, str) and len(name) <= _MAX_NAME_CHARACTERS):
@@ -222,7 +205,7 @@ class Sandbox:
         return asked
 
     def _finished(self, output: Any) -> Progress:
-        match self._session.feed_run(_AFTERWARDS):
+        match self._session.feed_run(AFTERWARDS):
             case _, True:
                 return UsedLostAnswer()
             case int(unmade), _ if unmade:
@@ -230,11 +213,16 @@ class Sandbox:
         try:
             return Finished(as_json(output, limits.DATA_BYTES, lost_is_null=True))
         except ValueError as error:
-            return Raised(f"Its last expression {error}.", self._code.rstrip().count("\n") + 1)
+            return Raised(f"Its last expression {error}.", _last_line(self._code))
 
 
 def too_many_calls(at_call: int) -> Raised:
     return Raised(f"A program makes at most {limits.CALLS:,} calls.", 0, at_call, is_limit=True)
+
+
+def _last_line(code: str) -> int:
+    lines = enumerate(code.split("\n"), 1)
+    return max((number for number, line in lines if line.strip()[:1] not in ("", "#")), default=0)
 
 
 def _is_a_call(given: Any) -> bool:
