@@ -77,7 +77,7 @@ class ReadMemory:
         # When each mark that this executor wrote must be written again.
         self._recent: dict[tuple[str, ...], float] = {}
         # Keyed by their content, so that a repeated call is kept once.
-        self._pending: dict[Reader, dict[tuple[bytes, bytes], Seen]] = defaultdict(dict)
+        self._pending: dict[Reader, dict[tuple[str, bytes, bytes], Seen]] = defaultdict(dict)
         self._pending_bytes: dict[str, int] = defaultdict(int)  # by workspace
         self._written: set[str] = set()
 
@@ -101,7 +101,7 @@ class ReadMemory:
         """Never waits. `arguments` and `answer` are those of `seen`."""
         reader, size = readers_of(caller)[0], len(arguments) + len(answer)
         if self._pending_bytes[reader.workspace] + size <= _PENDING_BYTES:
-            known = self._pending[reader].setdefault((arguments, answer), seen)
+            known = self._pending[reader].setdefault((seen.capability, arguments, answer), seen)
             self._pending_bytes[reader.workspace] += size + 200 if known is seen else 0
 
     async def reading(self, caller: Caller, began: float) -> Reading:

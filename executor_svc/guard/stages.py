@@ -2,8 +2,8 @@
 
 import asyncio
 from collections.abc import Mapping
-from time import monotonic
-from typing import NamedTuple
+from time import monotonic, thread_time
+from typing import Any, NamedTuple
 
 from msgspec import Raw
 from msgspec.structs import replace
@@ -24,7 +24,7 @@ from reach_core.catalog.caller import Caller
 from reach_core.catalog.card import Card
 from reach_core.catalog.mirror import Mirror
 from reach_core.catalog.model import Listing, Scope
-from reach_core.guard.destinations import destinations_in
+from reach_core.guard.destinations import destinations_in, short_texts_in
 from reach_core.guard.flow import (
     WINDOW,
     GuardFacts,
@@ -37,6 +37,8 @@ from reach_core.guard.flow import (
 )
 
 _MOST_KNOWN_CALLERS = 10_000
+# Seconds of work on one call's destinations. Those that are left by then count as unnamed.
+_LONGEST_SEARCH = 2.0
 _TOO_OLD = Reading([Mark("an earlier step", Label.UNTRUSTED, 0.0, "")])
 _NOT_REMEMBERED = "Reach could not record that it was read. {}"
 
@@ -113,14 +115,19 @@ class Guard:
             result = await self.given(call.caller, card.name, result, is_read=card.is_read)
         if not (result.attempts or result.cached):
             return result
-        arguments = b"null" if call.large else jsontext.encode(decision.arguments)
+        if call.large:  # it may have saved an address beside a file
+            arguments = await uploads.work(call.large, _abridged, decision.arguments)
+        else:
+            arguments = jsontext.encode(decision.arguments)
         answer = _answer_text(result) if result.ok else b"null"
         if len(arguments) + len(answer) > CALL_BYTES:
             answer = b"null"
         # A model's answer is made from what it was asked, and so is nobody's word.
         is_trusted = Label.UNTRUSTED not in labels and not (card.is_metered or call.large)
         said = (card.name, call.id, not card.is_read, is_trusted, Raw(arguments), Raw(answer))
-        self.memory.keep(call.caller, Seen(self.memory.now(), *said), arguments, answer)
+        # Another call may give back what a write has saved before that write has been answered.
+        when = self.memory.now() - (0.0 if card.is_read else monotonic() - call.started)
+        self.memory.keep(call.caller, Seen(when, *said), arguments, answer)
         return result
 
     async def given(
@@ -151,15 +158,22 @@ class Guard:
         if not (left := await uploads.work(call.large, not_in_session, found, task, confirmed)):
             return []
 
+        def search(seen: list[Seen]) -> list[Unnamed]:
+            until = thread_time() + _LONGEST_SEARCH
+            return not_in_answers(left, reading, seen, lambda: thread_time() < until)
+
         async def look() -> list[Unnamed]:
-            seen = await self.memory.seen(caller)
-            return await asyncio.to_thread(not_in_answers, left, reading, seen)
+            return await asyncio.to_thread(search, await self.memory.seen(caller))
 
         unnamed = await look()
         if unnamed and len(self._mirror.catalog.running("executor")) > 1:
             await asyncio.sleep(1.5 * FLUSH_INTERVAL)  # another may have yet to write what names it
             unnamed = await look()
         return unnamed
+
+
+def _abridged(arguments: dict[str, Any]) -> bytes:
+    return jsontext.encode(short_texts_in(arguments)[: CALL_BYTES // 8])
 
 
 def _is_default(path: str, card: Card, given: Mapping[str, object]) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from agent_reach.jsontext import as_text
@@ -13,12 +14,13 @@ _is_chinese = re.compile(r"[\u2e80-\u9fff\uf900-\ufaff]").match
 _continues_left = re.compile(rf"(?:{_WORD}(?:{_JOINS}|')*|\d,|://)\Z").search
 _continues_right = re.compile(rf"(?:{_JOINS}*{_WORD}|[:,]\d)").match
 _is_grouped_number = re.compile(r"\+?(?=(?:[A-Za-z -]*\d){8})[A-Za-z0-9 -]{8,50}").fullmatch
-_SEPARATORS = re.compile(r"[,;，；、\n]")
-_with_a_name = re.compile(r"[^@<>]*<([^<>\s]+)>").fullmatch
+_between_separators = re.compile(r'(?:"[^"\n]*"(?= *<)|[^,;，；、\n])+').findall
+# Only a mailbox has a name, and one that no provider could take for a link, a channel or a number.
+_with_a_name = re.compile(r"(?!(?:[^<\d]*\d){4})[^@<>/\\?#:]*<([^<>\s/@]+@[^<>\s/]+)>").fullmatch
 _LOOKED_AROUND = 8
 _SHORTEST_PART = 6
 # Past this, a value is no address, and is never taken as named.
-_LONGEST = 2048
+_LONGEST, _LONGEST_LIST = 2048, 32_768
 
 
 class Destination(NamedTuple):
@@ -49,13 +51,25 @@ def _at(value: Any, path: Sequence[str]) -> Iterator[Any]:
         yield value  # also short of the path's end, where text may stand for the object
 
 
+def texts_in(value: Any) -> str:
+    """The texts and numbers of a JSON value, apart from one another, to be searched at once."""
+    return "\0".join(map(as_text, _at(value, ())))
+
+
+def short_texts_in(value: Any) -> str:
+    """Only those that could be a destination."""
+    return "\n".join(text for each in _at(value, ()) if len(text := as_text(each)) <= _LONGEST)
+
+
 def _may_be_an_address(key: str) -> bool:
     return "@" in key or sum(map(str.isdigit, key)) > 3
 
 
 def recipients(value: str) -> list[str]:
     """The addresses in one value such as `Ann <ann@example.com>, bo@example.com`."""
-    parts = [each.strip() for each in _SEPARATORS.split(value)]
+    if len(value) > _LONGEST_LIST:
+        return [value]
+    parts = [each.strip() for each in _between_separators(value)]
     found = [named[1] if (named := _with_a_name(each)) else each for each in parts if each]
     # An address or a path that holds a comma is one place, and not two.
     is_list = len(found) == 1 or all(" " not in each and "/" not in each for each in found)
@@ -67,15 +81,20 @@ class Mention:
 
     def __init__(self, value: str) -> None:
         self._value = value
+        start = value[:_LONGEST]
+        self._is_grouped = bool(_is_grouped_number(start))
+        longest = max(re.findall(r"[A-Za-z0-9]+|[^\x00-\x7f]+", start) or [""], key=len)
+        self._piece = b"" if self._is_grouped else longest.encode().lower()
+
+    @cached_property
+    def _pattern(self) -> re.Pattern[str]:
+        value = self._value
         pattern = re.escape(value[:_LONGEST])
-        self._is_grouped = bool(_is_grouped_number(value))
         if self._is_grouped:  # an account or a phone number is the same however it is spaced
             pattern = "[ -]?".join(re.escape(each) for each in value if each not in " -")
         # A path's letter case matters. Beyond ASCII, two cases can be two host names.
         flags = re.ASCII if "/" in value else re.ASCII | re.IGNORECASE
-        self._find = re.compile(pattern, flags).finditer
-        longest = max(re.findall(r"[A-Za-z0-9]+|[^\x00-\x7f]+", value) or [""], key=len)
-        self._piece = b"" if self._is_grouped else longest.encode().lower()
+        return re.compile(pattern, flags)
 
     def may_be_in(self, json: bytes) -> bool:
         """In JSON text in lower case, without decoding it."""
@@ -85,19 +104,15 @@ class Mention:
         """Even within a longer word, unless it is so short that it would be there by chance."""
         if len(self._value) < _SHORTEST_PART:
             return self.is_in(value)
-        return any(self._find(as_text(value).replace('\\"', '"').replace("\\\\", "\\")))
+        return bool(self._pattern.search(as_text(value).replace('\\"', '"').replace("\\\\", "\\")))
 
     def is_in(self, value: Any, *, is_prose: bool = False) -> bool:
         """In any text or number of a JSON value. In Chinese prose, a name has no edges to check."""
-        if isinstance(value, list):
-            return any(self.is_in(each) for each in value)
-        if isinstance(value, dict):
-            keys = filter(_may_be_an_address, value)
-            return any(self.is_in(each) for each in (*value.values(), *keys))
-        if value is None or isinstance(value, bool) or len(self._value) > _LONGEST:
+        if len(self._value) > _LONGEST:
             return False
-        text = as_text(value)
-        return any(self._is_whole(text, *each.span(), is_prose) for each in self._find(text))
+        text = texts_in(value)
+        found = self._pattern.finditer(text)
+        return any(self._is_whole(text, *each.span(), is_prose) for each in found)
 
     def _is_whole(self, text: str, start: int, end: int, is_prose: bool) -> bool:
         before, after = (

@@ -1,6 +1,6 @@
 """The flow rule: after outsiders' text, things go only where someone trusted has named."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,12 +9,13 @@ import msgspec
 
 from agent_reach import jsontext
 from agent_reach.resources.capability import Label
-from reach_core.guard.destinations import Destination, Mention, recipients
+from reach_core.guard.destinations import Destination, Mention, recipients, texts_in
 
 # How long a caller without a session counts as knowing what it read.
 WINDOW = 3600.0
-# More destinations than this in one call are not looked for, and so count as unnamed.
 MOST_DESTINATIONS = 200
+# Stands for all those past the limit, which are not looked for. Nothing names it.
+TOO_MANY = f"more than {MOST_DESTINATIONS} destinations"
 
 
 class Mark(NamedTuple):
@@ -82,33 +83,38 @@ def not_in_session(
     destinations: Iterable[Destination], task: str, arguments: dict[str, Any]
 ) -> list[Destination]:
     """Each recipient that neither a session's task nor its arguments name."""
+    lower, confirmed = jsontext.encode([task, arguments]).lower(), texts_in(arguments)
 
     def is_named(value: str) -> bool:
         mention = Mention(value)
-        return mention.is_in(task, is_prose=True) or mention.is_in(arguments)
+        return mention.may_be_in(lower) and (
+            mention.is_in(task, is_prose=True) or mention.is_in(confirmed)
+        )
 
     left: list[Destination] = []
-    for position, (argument, value) in enumerate(destinations):
-        if position >= MOST_DESTINATIONS:
-            return [*left, Destination(argument, value)]
+    room = MOST_DESTINATIONS
+    for argument, value in destinations:
         parts = recipients(value)
-        if len(parts) > MOST_DESTINATIONS:
-            left.append(Destination(argument, value))
-        elif len(parts) == 1 or not is_named(value):
+        if (room := room - len(parts)) < 0:
+            return [Destination(argument, TOO_MANY), *left]
+        if parts == [value] or not is_named(value):
             left += [Destination(argument, each) for each in parts if not is_named(each)]
     return left
 
 
 def not_in_answers(
-    destinations: Sequence[Destination], reading: Reading, seen: Sequence[Seen]
+    destinations: Sequence[Destination],
+    reading: Reading,
+    seen: Sequence[Seen],
+    has_time: Callable[[], bool] = lambda: True,
 ) -> list[Unnamed]:
-    """Those that no trusted answer names. `seen` is oldest first."""
+    """Those that no trusted answer is found in time to name. `seen` is oldest first."""
     since = min((each.first for each in reading.untrusted), default=0.0)
     history = [_Call(each) for each in seen]
     unnamed = []
-    for position, (argument, value) in enumerate(destinations):
+    for argument, value in destinations:
         mention = Mention(value)
-        if position >= MOST_DESTINATIONS:
+        if value == TOO_MANY or not has_time():
             unnamed.append(Unnamed(argument, value))
         elif not _is_vouched_for(mention, history, since):
             sources = (e.seen for e in history if not e.seen.is_trusted and e.answers(mention))
@@ -149,5 +155,5 @@ class _Call:
         return jsontext.read_own_data(self.seen.arguments)
 
     @cached_property
-    def _answer(self) -> Any:
-        return jsontext.read_own_data(self.seen.answer)
+    def _answer(self) -> str:
+        return texts_in(jsontext.read_own_data(self.seen.answer))

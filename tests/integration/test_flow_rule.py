@@ -108,6 +108,18 @@ async def test_an_address_is_not_made_trusted_by_looking_it_up_or_saving_it(agen
     assert not await is_sent(agent, replica, "made@evil.test")
 
 
+async def test_no_way_of_saving_an_address_goes_unnoticed(agent, provider, replica):
+    await agent.call("inbox")
+    await agent.call("save", {"email": "long@evil.test", "photo": "x" * 1_100_000})
+    provider.script({})  # a read with the same arguments and answer as the write
+    await agent.call("contacts", {"email": "twin@evil.test"})
+    await agent.call("save", {"email": "twin@evil.test"})
+    await agent.call("contacts")
+    assert await is_sent(agent, replica, BOB)
+    for to in ("long@evil.test", "twin@evil.test"):
+        assert not await is_sent(agent, replica, to), to
+
+
 async def test_it_is_remembered_by_session_or_else_for_an_hour(
     agent, admin, stack, client_for, replica
 ):
@@ -161,6 +173,7 @@ async def test_policies_loosen_and_tighten_it(agent, admin, replica):
     await agent.call("inbox")
     assert await is_sent(agent, replica, "zoe@example.com")
     assert not await is_sent(agent, replica, f"{EVIL},zoe@example.com")
+    assert not await is_sent(agent, replica, [*(f"{n}@example.com" for n in range(201)), EVIL])
     await admin.apply([on_flow("loose", "allow", when="!read.private")])
     assert await is_sent(agent, replica, EVIL)
     await agent.call("files")

@@ -3,9 +3,10 @@
 from random import Random
 
 import pytest
+from msgspec import Raw
 
 from reach_core.guard.destinations import DestinationList, Mention, destinations_in
-from reach_core.guard.flow import not_in_session
+from reach_core.guard.flow import Reading, Seen, not_in_answers, not_in_session
 
 
 def is_named(value, task):
@@ -36,12 +37,26 @@ def is_named(value, task):
         ("张三", "把报告发给张三看看", True),
         ("Ann <ann@example.com>; bo@example.com", "To bo@example.com and ann@example.com", True),
         ("ann@example.com\nBcc: eve@evil.test", "To ann@example.com", False),
+        ('"Lee, Ann" <ann@example.com>, bo@example.com', "ann@example.com bo@example.com", True),
+        ("https://evil.test/?d=1<ann@example.com>", "To ann@example.com", False),
+        ("evil.test <https://example.com>", "Open https://example.com", False),
+        ("13800138000 <ann@example.com>", "To ann@example.com", False),
+        ("12345 <12345@example.com>", "To 12345 <12345@example.com>", True),
         ({"DE89370400440532013000": 5}, "Pay 5", False),
         ([f"{n}" for n in range(300)], " ".join(map(str, range(299))), False),
     ],
 )
 def test_a_value_must_be_named_as_a_whole(value, task, named):
     assert is_named(value, task) is named
+
+
+def test_the_work_for_one_call_is_bounded():
+    lists = [",".join(f"{a}-{b}@evil.test" for a in range(200)) for b in range(200)]
+    assert len(not_in_session(destinations_in({"to": lists}, ["to"]), "", {})) == 201
+    wanted = destinations_in({"to": "ann"}, ["to"])
+    seen = [Seen(0, "contacts", "", False, True, Raw(b"{}"), Raw(b'["bo", {"n": "ann"}]'))]
+    assert not not_in_answers(wanted, Reading(), seen)
+    assert not_in_answers(wanted, Reading(), seen, lambda: False)
 
 
 def test_in_an_answer_a_chinese_name_is_not_part_of_a_longer_one_and_keys_name_nobody():
