@@ -1,5 +1,6 @@
 """Policies on results. They run before an answer is cached, recorded or given to anyone."""
 
+import re
 from collections.abc import Callable
 from time import time
 from typing import Any
@@ -7,7 +8,16 @@ from typing import Any
 from msgspec import UNSET
 
 from agent_reach.call_warnings import CallWarning
-from agent_reach.content import Part, base64_of, binary_field, fields_of, restored, whole_data
+from agent_reach.content import (
+    ANSWER_URI,
+    Part,
+    base64_of,
+    binary_field,
+    fields_of,
+    restored,
+    text_of,
+    whole_data,
+)
 from agent_reach.errors import ReachError
 from agent_reach.jsontext import as_text
 from agent_reach.results import Delivery, Outcome, Result
@@ -19,6 +29,7 @@ from executor_svc.results.wholes import is_file_data, value_of
 from reach_core.access.decision import Decision
 from reach_core.catalog.policies import variables_of
 from reach_core.guard.verdicts import Verdict, verdict_on
+from reach_core.hidden_fields import HiddenFields
 from reach_core.providers.turns import LARGE_BYTES, AnswerBudget, Turn
 from reach_core.serving.handlers import public_error
 
@@ -102,6 +113,7 @@ def _said(result: Result) -> dict[str, Any]:
         "data": None if is_file_data(data) and result.content else data,
         "content": [_without_bytes(each) for each in restored(result.content)],
         "headers": result.headers,
+        "etag": result.etag,
         "warnings": result.warnings,
         "message": result.error.message if result.error else "",
         "attempts": [each.message for each in result.attempts],
@@ -136,23 +148,23 @@ def _redact(
 ) -> None:
     shown, originals = dict(said), restored(result.content)
     files = iter([encoded for each in originals if (encoded := base64_of(each)) is not None])
+    is_mcp_result = result.ok and any(
+        e.mcp and not e.mcp.tool for e in decision.card.spec.entrypoints
+    )
     for rule in verdict.redactions:
-        if rule.hidden:
-            binary = [each for each in shown["content"] if base64_of(each) is not None]
-            texts = [each for each in shown["content"] if base64_of(each) is None]
-            said_too = [shown["data"], shown["warnings"], shown["message"], shown["attempts"]]
-            _, shown["warnings"], shown["message"], shown["attempts"] = rule.hidden.in_error(
-                said_too
-            )
-            shown["data"], texts = rule.hidden.in_answer(shown["data"], texts)
-            shown["content"], shown["headers"] = (
-                texts + binary,
-                rule.hidden.without(shown["headers"]),
-            )
-            shown["mcp"] = shown["mcp"] and {k: v for k, v in shown["mcp"].items() if k != "_meta"}
+        if hidden := rule.hidden_in_mcp_result if is_mcp_result else rule.hidden:
+            _hide(hidden, shown, call.answer_warnings)
+            if is_mcp_result:  # its content only repeats its files
+                shown["content"] = []
         if rule.detector:
+            in_data = rule.find(shown["data"]) if shown["content"] and result.mcp is UNSET else {}
+            if in_data and sum(in_data.values()) > sum(rule.find(shown["content"]).values()):
+                # The text spells one in a way that only its parser reads, as XML can.
+                shown["content"] = [e for e in shown["content"] if base64_of(e) is not None]
             shown = rule.detector.redact(shown)[0]
     content = [e if base64_of(e) is None else _with_bytes(e, next(files)) for e in shown["content"]]
+    if _has_text_twice(originals) and content != originals:
+        content = [each for each in content if base64_of(each) is None]
     data = shown["data"]
     if said["data"] is None and is_file_data(result.data):
         # Such as YAML, which `data` holds in Base64 and `content` as text.
@@ -162,7 +174,7 @@ def _redact(
     if not is_item:
         result.data, result.content = within_size(decision.card.answers, data, content, [])
     result.headers, result.warnings = shown["headers"], shown["warnings"]
-    result.mcp = shown["mcp"] or result.mcp
+    result.etag, result.mcp = shown["etag"], shown["mcp"] if result.mcp else result.mcp
     if result.error:
         result.error.message = shown["message"]
     for attempt, message in zip(result.attempts, shown["attempts"], strict=True):
@@ -170,6 +182,28 @@ def _redact(
     call.logs_answers = False
     # The cache keeps these beside the data, so only those that passed unchanged stay.
     call.answer_warnings = [e for e in call.answer_warnings if str(e) in result.warnings]
+
+
+def _hide(hidden: HiddenFields, shown: dict[str, Any], about_data: list[CallWarning]) -> None:
+    # A warning about such a field may quote a value that is too short to be masked.
+    about_hidden = [e for e in map(str, about_data) if hidden.covers(re.sub(r"[ .:]", "/", e))]
+    shown["warnings"] = [each for each in shown["warnings"] if each not in about_hidden]
+    shown["mcp"] = shown["mcp"] and {k: v for k, v in shown["mcp"].items() if k != "_meta"}
+    words = ("warnings", "message", "attempts", "mcp")
+    _, *masked = hidden.in_error([shown["data"], *(shown[each] for each in words)])
+    shown.update(zip(words, masked, strict=True))
+    binary = [each for each in shown["content"] if base64_of(each) is not None]
+    texts = [each for each in shown["content"] if base64_of(each) is None]
+    shown["data"], texts = hidden.in_answer(shown["data"], texts)
+    shown["content"], shown["headers"] = texts + binary, hidden.without(shown["headers"])
+
+
+def _has_text_twice(content: list[Part]) -> bool:
+    """A text file that is not UTF-8 also comes as its bytes."""
+    match content:
+        case [text, file]:
+            return text_of(text) is not None and fields_of(file).get("uri") == ANSWER_URI
+    return False
 
 
 def _withheld(call: Call, decision: Decision, result: Result, refusal: ReachError) -> Result:
@@ -182,6 +216,7 @@ def _withheld(call: Call, decision: Decision, result: Result, refusal: ReachErro
         call.warnings = own
         return call.refused(refusal)
     result.data, result.content, result.headers, result.as_of = None, [], {}, ""
+    result.etag = ""
     result.warnings, result.mcp = [*own, f"The answer is withheld. {refusal.message}"], UNSET
     if result.error:
         result.error.message = _WITHHELD

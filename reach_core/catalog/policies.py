@@ -14,7 +14,7 @@ from reach_core.catalog.caller import Caller
 from reach_core.catalog.card import Card, digest
 from reach_core.detection import Detector
 from reach_core.expressions import EvaluationError, condition, projection
-from reach_core.hidden_fields import HiddenFields
+from reach_core.hidden_fields import HiddenFields, HiddenInMcpResult
 from reach_core.patterns import Patterns
 
 _VARIABLES = ("args", "caller", "end_user", "capability", "env", "now")
@@ -39,6 +39,7 @@ class Rule:
         self.capabilities = Patterns(spec.capabilities)
         self.detector = Detector(spec.detect) if spec.detect else None
         self.hidden = HiddenFields(spec.hide) if spec.hide else None
+        self.hidden_in_mcp_result = HiddenInMcpResult(spec.hide) if spec.hide else None
         own = {"recent": spec.recent, "found": spec.detect, "answer": spec.ask}
         variables = (*_VARIABLES, *_AT_STAGE[spec.on], *(name for name in own if own[name]))
         try:

@@ -214,6 +214,18 @@ async def test_what_a_card_hides_stays_hidden(admin, cards, connect):
         assert READER["ssn"] not in json.dumps(error)
 
 
+async def test_what_a_policy_hides_stays_hidden_and_results_keep_their_form(admin, connect):
+    hiding = {"kind": "Policy", "name": "few", "capabilities": ["*"], "on": "result"}
+    await admin.apply([hiding | {"hide": ["ssn", "role"], "then": "redact"}])
+    async with connect() as client:
+        given = {"result": {"content": text("Found."), "_meta": READER}}
+        assert READER["ssn"] not in json.dumps(await seen(client.call_tool("getAnswer", given)))
+        assert (await client.get_prompt("greet")).messages[0].role == "user"
+        blob = (await client.read_resource("shelf://file")).contents[0].blob
+        assert json.loads(b64decode(blob)) == {"name": "Ada"}
+        assert (await client.read_resource("shelf://cover")).contents[0].blob == "AAAA"
+
+
 async def test_the_model_is_told_what_reach_adds(admin, cards, connect, library):
     hold = {"kind": "Policy", "name": "hold", "capabilities": ["lib.count"], "then": "approve"}
     given = {"result": {"content": text("1"), "structuredContent": {"n": 1}}}
