@@ -157,6 +157,11 @@ class Call:
         # Without the caller's, none is sent: its flags would decide whether the provider samples.
         self.traceparent = f"00-{parent[1]}-{random_hex[34:]}-{parent[2]}" if parent else ""
 
+    @property
+    def is_confidential(self) -> bool:
+        """Reach's own read, whose answer is not screened, so nothing may keep or quote it."""
+        return not (self.is_seen or self.logs_answers)
+
     def scoped(self, *parts: Any) -> str:
         """A hash of `parts` together with this caller, end user and environment."""
         caller = self.caller

@@ -91,6 +91,8 @@ class Pipeline:
             if must_claim:
                 held, decision = await self.claims.take(call, decision)
             card = decision.card
+            if decision.screens and not call.is_seen:
+                call.logs_answers = False
 
             # 3. Prerequisites.
             if card.requires and not (decision.blocked or call.mode in _WITHOUT_PREREQUISITES):
@@ -137,6 +139,7 @@ class Pipeline:
 
             # A cached answer stands in for those two stages.
             may_be_cached = held is None and not call.large and is_cached(call, card)
+            may_be_cached = may_be_cached and not call.is_confidential
             result = await (self.cache.through(call, decision, send) if may_be_cached else send())
 
             # 6. Check the answer, and remember that its caller has read it.

@@ -45,6 +45,10 @@ async def check_prerequisites(call: Call, decision: Decision, run: RunCall) -> N
                 raise ReachError(result.error.reason, message, url=result.error.url)
             if not result.ok:
                 cause = result.error.message if result.error else "It awaits approval."
+                # No policy has screened the provider's words, and they do not count as read.
+                is_guarded = first.is_confidential or needed.spec.returns
+                if result.error and is_guarded and (result.attempts or result.error.status):
+                    cause = f"It failed with {result.error.reason}."
                 wait = result.error.retry_after if result.error else None
                 raise _stopped(f"{needed.name} must answer first, and did not. {cause}", wait)
             if expect and not expect.holds({"result": result.data, "args": arguments}):

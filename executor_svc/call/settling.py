@@ -4,7 +4,7 @@ import asyncio
 from copy import copy
 
 from agent_reach.errors import Reason
-from agent_reach.results import Outcome, Result
+from agent_reach.results import Failure, Outcome, Result
 from executor_svc.call.claiming import Claims, Held
 from executor_svc.context import Call, Mode
 from executor_svc.db.database import StoreUnavailable
@@ -36,7 +36,9 @@ class Settlement:
         if call.mode is not Mode.DIRECT and _leaves_no_trace(call, held, result):
             return result
         events = events_of(call, result)
-        if held and not starts_run(result):
+        if held and call.is_confidential and result.attempts:
+            await self._end_claim(call, held, _without_answer(result), events)
+        elif held and not starts_run(result):
             result = await self._end_claim(call, held, result, events)
         elif call.mode is Mode.RESUMED and not held:
             await self._ledger.on(call.id, rules.refuse_waiting, result, events)
@@ -66,6 +68,11 @@ class Settlement:
             keep_for = call.card.deadline if call.card else 0.0
             asyncio.get_running_loop().call_later(keep_for, self._unrecorded.pop, call.id, None)
             return result
+
+
+def _without_answer(result: Result) -> Result:
+    error = result.error and Failure(result.error.reason, "The provider's words are withheld.")
+    return Result(result.outcome, error=error, call_id=result.call_id, trace_id=result.trace_id)
 
 
 def _leaves_no_trace(call: Call, held: Held | None, result: Result) -> bool:

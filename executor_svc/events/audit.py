@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from agent_reach import jsontext
 from agent_reach.results import Failure, Result
-from executor_svc.context import Call, Mode
+from executor_svc.context import Call
 from executor_svc.events.drift import DriftFilter
 from executor_svc.events.event import Event, confirmation
 from reach_core.catalog.card import Card
@@ -85,7 +85,7 @@ def events_of(call: Call, result: Result) -> list[Event]:
     # Before the message, which may quote a field that only a body shows to be sensitive.
     attempts = _attempts(call, info, redactor) if call.attempts else None
     if error:
-        said = error.reason if call.mode is Mode.GUARDING else _undetected(call, error.message)
+        said = error.reason if call.is_confidential else _undetected(call, error.message)
         detail["message"] = redactor.message(said)
     if result.cached:
         detail["cached"] = True
@@ -95,7 +95,7 @@ def events_of(call: Call, result: Result) -> list[Event]:
         detail["waiting_for"] = result.waiting_for
     if result.note and not result.ok:
         detail["note"] = redactor.message(result.note)
-    if result.warnings:
+    if result.warnings and not call.is_confidential:
         detail["warnings"] = [redactor.message(each) for each in result.warnings[:_MOST_WARNINGS]]
     if call.asked:
         detail["questions"] = [_question(each, redactor) for each in call.asked[:_MOST_ATTEMPTS]]
@@ -125,7 +125,7 @@ def events_of(call: Call, result: Result) -> list[Event]:
     if call.was_declined:
         declined = confirmation(caller.principal, False) | {"arguments": detail["arguments"]}
         events.append(event._replace(kind="approval", detail=jsontext.encode(declined).decode()))
-    if call.answer_warnings and info:
+    if call.answer_warnings and info and not call.is_confidential:
         for finding in info.drift.unreported(caller.workspace, call.answer_warnings, now):
             text = jsontext.encode({"version": version, "message": redactor.message(finding)})
             events.append(
@@ -161,7 +161,7 @@ def _attempts(call: Call, info: _CardInfo | None, redactor: Redactor) -> list[di
             secret = own.sensitive.whole_answer and not attempt.reason
             fields["body"] = MASK if secret else redactor.body(_undetected(call, answer.data), room)
         if attempt.reason:
-            said = "" if call.mode is Mode.GUARDING else _undetected(call, attempt.message)
+            said = "" if call.is_confidential else _undetected(call, attempt.message)
             fields["reason"], fields["message"] = attempt.reason, redactor.message(said)
         shown.append(fields)
     return shown[-_MOST_ATTEMPTS:]

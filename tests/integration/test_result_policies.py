@@ -217,3 +217,39 @@ async def test_simulate_shows_what_a_policy_on_results_would_have_done(
     )
     [difference] = (await command("simulate", file))["differences"]
     assert (difference["count"], difference["after"]) == (1, "redacted")
+
+
+async def test_a_prerequisite_sees_the_whole_answer_and_passes_none_of_it_on(
+    agent, admin, provider, replica, command
+):
+    needs = [{"call": "crm.cached", "expect": "result.name == '张三'"}]
+    hiding = policy("redact", "few", on="result", hide=["name", "note"])
+    await admin.apply([card("crm.act", replica.url, requires=needs), hiding])
+    replica.default = {}
+    assert (await agent.call("crm.act")).ok
+    assert (await agent.call("crm.cached")).data == {"order": CUSTOMER["order"]}
+    await admin.apply([policy("deny", "rate", when="recent.count > 9", recent={"within": "1m"})])
+    assert (await agent.call("crm.act")).ok  # now it has a row in the ledger
+    provider.default = reply(400, {"message": f"{CARD} was declined", "note": CARD})
+    refused = await agent.call("crm.act")
+    assert (refused.error.reason, CARD in repr(refused)) == ("PREREQUISITE_FAILED", False)
+    assert b"4111 " not in await stored(command)
+
+
+async def test_no_other_form_of_an_answer_keeps_what_is_redacted(agent, admin, provider):
+    graded = card("crm.graded", provider.url, output_schema=schema(grade={"enum": ["A"]}))
+    await admin.apply([graded, PII, policy("redact", "few", on="result", hide=["grade"])])
+    provider.default = reply(200, {"grade": "Z9"}, headers={"etag": f'"{CARD}"'})
+    result = await agent.call("crm.graded")
+    assert (result.etag, "Z9" in repr(result)) == ('"[card_number]"', False)
+    attached = {"content-disposition": "attachment"}
+    for body, media_type, headers in (
+        (f"卡号\n{CARD}\n".encode("gbk"), "text/csv; charset=gbk", attached),
+        (b"<n>4111&#32;1111 1111 1111</n>", "application/xml", {}),
+    ):
+        provider.default = reply(body=body, content_type=media_type, headers=headers)
+        result = await agent.call("crm.get")
+        assert b"[card_number]" in result.body(), result
+    await admin.apply([policy("deny", on="result")])
+    provider.default = reply(200, {}, headers={"etag": '"1"'})
+    assert (await agent.call("crm.save")).etag == ""
