@@ -12,6 +12,7 @@ from benchmarks import (
     detection,
     features,
     growth,
+    guard,
     neighbours,
     outages,
     overload,
@@ -32,6 +33,7 @@ from benchmarks.rig import BenchmarkError, Rig, open_rig
 BENCHMARKS: dict[str, Callable[[Rig], Report]] = {
     "calls": calls.run,
     "programs": programs.run,
+    "guard": guard.run,
     "propagation": propagation.run,
     "probing": probing.run,
     "routing": routing.run,
