@@ -122,6 +122,7 @@ class Management:
     async def sync(self, name: str, *, env: str = "", adopt: bool = False) -> dict[str, Any]:
         """Read a Source's description now: `changes` made, those `pending`, `notes` and `status`.
 
+        `flags` names suspect text in the cards that are served.
         `adopt` takes the changes that were last shown. Raises UNAVAILABLE if it cannot be read.
         """
         sync = await self._sync(executor_pb2.SyncSourceRequest(name=name, env=env, adopt=adopt))
@@ -312,6 +313,7 @@ class Management:
                 faults.append(Violation(f"/{position}", message))
                 continue
             change.warnings.extend([*(f"Skipped {s}" for s in sync.status.skipped), *sync.notes])
+            change.warnings.extend(f"Flagged {each}" for each in sync.flags)
             if sync.status.pending:
                 change.warnings.append(
                     f"Changes to {sync.status.pending} of its cards wait for review; "

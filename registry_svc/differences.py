@@ -6,6 +6,7 @@ from typing import Any
 
 from agent_reach import jsontext
 from agent_reach.errors import shorten
+from reach_core.review.flags import escaped
 
 _ABSENT = object()
 # Of the start that two long values share, this much is shown.
@@ -29,8 +30,8 @@ def _walk(before: Any, after: Any, path: str, longest: int) -> Iterator[str]:
         same = sum(1 for _ in takewhile(bool, map(str.__eq__, *texts)))
         if same > _CONTEXT and max(map(len, texts)) > 2 * _CONTEXT:
             texts = ["…" + each[same - _CONTEXT :] for each in texts]
-        yield f"{path}: {shorten(texts[0], longest)} -> {shorten(texts[1], longest)}"
+        yield f"{escaped(path)}: {shorten(texts[0], longest)} -> {shorten(texts[1], longest)}"
 
 
 def _show(value: Any) -> str:
-    return "(none)" if value is _ABSENT else jsontext.encode(value).decode()
+    return "(none)" if value is _ABSENT else escaped(jsontext.encode(value).decode())

@@ -4,6 +4,7 @@ Each described card is compared with the one that was adopted. A difference is t
 is the first reading, if it comes from the operator's own edit of the Source, or if `changes: adopt`
 allows it. Any other is pending: only its digest is kept, and `--adopt` takes it from a later
 reading that has the same digest. So nothing is adopted that differs from what was shown.
+`changes: adopt` never takes a change that brings a flag.
 """
 
 from collections.abc import Mapping, Sequence
@@ -28,12 +29,15 @@ from reach_core.catalog.sources import (
     matches,
     settings_of,
 )
+from reach_core.review.flags import Flag, flag_lines, flags_of, own_tools
+from reach_core.review.suggestions import suggestion_notes
 from registry_svc.apply import ChangePlan
 from registry_svc.differences import differences
 from registry_svc.source_cards import CardWrites, OwnedCards, described, state_key
-from registry_svc.source_overrides import Document, unused_overrides
+from registry_svc.source_overrides import Document, Overrides, unused_overrides
 
 _KEPT_LINES = 20
+_FLAGGED = "Flagged: "
 # A reviewer is shown whole descriptions, since a harmful sentence can be anywhere in one.
 _SHOWN_LINES, _SHOWN_TEXT = 200, 16_000
 _EFFECTS = [each.value for each in Effect]
@@ -95,6 +99,7 @@ def plan_sync(
         changes=sync.plan.changes,
         pending=sync.pending.values(),
         notes=sync.notes,
+        flags=sync.flags,
         status=status_of(after),
     )
 
@@ -116,15 +121,19 @@ class _Sync:
         self._left_out = set(state.left_out)
         self._seen = set(state.shown or state.pending)
         self._skipped = list(report.skipped)
-        self._served: set[str] = set()
+        # Each card that agents get after this reading, as it was described.
+        self._served: dict[str, Document] = {}
+        self._described = [DescribedCard(**jsontext.read_own(text)) for text in report.cards]
+        names = [each.document["name"] for each in self._described]
+        self._own_tools = own_tools([*names, *report.left_out])
         self.plan = ChangePlan()
         self.pending: dict[str, pb.Change] = {}
         self.notes = list(report.notes)
+        self.flags: list[str] = []
 
     def run(self) -> SourceState:
         report, left_out, found = self._report, set(self._report.left_out), set()
-        for text in report.cards:
-            card = DescribedCard(**jsontext.read_own(text))
+        for card in self._described:
             name = card.document["name"]
             if not is_wanted(self._source, name, *card.operation):
                 left_out.add(name)
@@ -140,13 +149,15 @@ class _Sync:
             if name in left_out and self._is_edited:
                 self._write(self._cards.remove(name))
             elif report.is_partial or not self._retire(name):
-                self._served.add(name)
+                self._served[name] = described(stored)
         self.notes += unused_overrides(self._source, found)
+        self._review_served()
         if not (self._served or self.pending or self._state.settings):
             cause = self._skipped[0] if self._skipped else "the filters leave none"
             fault = shorten(f"No operation gets a card: {cause}", 600)
             return replace(self._state, fault=fault)
-        lines = [_in_a_line(each) for each in list(self.pending.values())[:_KEPT_LINES]]
+        flagged_first = sorted(self.pending.values(), key=lambda change: not _flag_in(change))
+        lines = [_in_a_line(each) for each in flagged_first[:_KEPT_LINES]]
         shown = self.pending if report.is_shown else self._state.shown
         return SourceState(
             serial=self._state.serial,
@@ -160,6 +171,17 @@ class _Sync:
             differences=_first(lines, len(self.pending)),
         )
 
+    def _review_served(self) -> None:
+        """At every reading, since nobody may have watched the first."""
+        cards = list(map(Overrides(self._source).applied, self._served.values()))
+        self.notes += suggestion_notes(cards, self._source.name)
+        self.flags = flag_lines(cards, self._own_tools)
+
+    def _new_flags(self, old: Document | None, card: Document) -> list[Flag]:
+        flags = flags_of(card, self._own_tools)
+        reviewed = set(flags_of(old, self._own_tools) if old and flags else ())
+        return [each for each in flags if each not in reviewed]
+
     def _compare(self, card: Document, operation: tuple[str, ...]) -> None:
         name, stored = card["name"], self._cards.newest(card["name"])
         if stored and stored.dynamic:
@@ -167,23 +189,26 @@ class _Sync:
         old = described(stored) if stored else None
         is_served = bool(stored and stored.source and not stored.source.retired)
         edited = self._with_edits(old, card, (name, *operation)) if old and is_served else old
-        if is_served:
-            self._served.add(name)
+        if old and is_served:
+            self._served[name] = old
             if card == old:
                 return
         # Made before it is proposed, so that what waits for review is sure to be valid.
         writes = self._cards.put(card, operation)
         change_id = digest(jsontext.canonical(card))
         is_own_edit = edited == card if is_served else self._is_asked_for(name, stored)
-        if is_own_edit or self._is_adopted(change_id) or self._is_safe(stored, card, operation):
+        is_taken = is_own_edit or self._is_adopted(change_id)
+        flags = [] if is_taken else self._new_flags(old, card)
+        if is_taken or (not flags and self._is_safe(stored, card, operation)):
             self._write(writes)
-            self._served.add(name)
+            self._served[name] = card
             return
         if edited and edited != old:
             with suppress(ReachError):  # the new address may need the new arguments
                 self._write(self._cards.put(edited, operation))
                 old = edited
         change = self._propose(change_id, name, "updated" if old else "created")
+        change.warnings.extend(_first([f"{_FLAGGED}{each}" for each in flags]))
         if stored and not is_served:
             change.warnings.append(
                 "It was retired, and is back."
@@ -296,7 +321,12 @@ def _in_a_line(change: pb.Change) -> str:
     lines = change.differences if change.action == "updated" else []
     listed = sorted(lines, key=lambda line: (not line.startswith("effect:"), ".digest:" in line))
     details = "; ".join(map(_both_ends, listed[:3])) + ("; and more" if listed[3:] else "")
-    return f"{change.name} {word}" + (details and f": {details}")
+    flag = _flag_in(change)
+    return f"{change.name} {word}" + (flag and f" ({flag})") + (details and f": {details}")
+
+
+def _flag_in(change: pb.Change) -> str:
+    return next((each for each in change.warnings if each.startswith(_FLAGGED)), "")
 
 
 def _both_ends(line: str) -> str:

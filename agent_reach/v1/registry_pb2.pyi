@@ -1330,6 +1330,7 @@ class SourceSync(_message.Message):
     PENDING_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
     STATUS_FIELD_NUMBER: _builtins.int
+    FLAGS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def changes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Change]:
         """What was done to its cards."""
@@ -1342,6 +1343,12 @@ class SourceSync(_message.Message):
     def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def status(self) -> Global___SourceStatus: ...
+    @_builtins.property
+    def flags(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Invisible characters and orders to the model in the cards that are served; the first 20.
+        Those of a pending change are among its warnings.
+        """
+
     def __init__(
         self,
         *,
@@ -1349,10 +1356,11 @@ class SourceSync(_message.Message):
         pending: _abc.Iterable[Global___Change] | None = ...,
         notes: _abc.Iterable[_builtins.str] | None = ...,
         status: Global___SourceStatus | None = ...,
+        flags: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["status", b"status"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "notes", b"notes", "pending", b"pending", "status", b"status"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "flags", b"flags", "notes", b"notes", "pending", b"pending", "status", b"status"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

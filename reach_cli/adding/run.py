@@ -140,6 +140,7 @@ async def _read(client: AsyncClient, report: Report, server: str) -> None:
         del report.entries[server]
     else:
         report.notes.append(f"{server}: connected. Cards: {found['status']['cards']}.")
+        report.notes += [*found["notes"], *(f"Flagged {each}" for each in found["flags"])]
 
 
 def _drafts(

@@ -52,9 +52,14 @@ def _as_command(importer: Importer) -> Callable[..., None]:
 
 def _report(imported: Imported, as_json: bool) -> None:
     """Cards go to stdout, and the rest to stderr. Exits 1 if there is no card."""
+    from reach_core.review.flags import flag_lines, own_tools
+    from reach_core.review.suggestions import suggestion_notes
+
+    flags = flag_lines(imported.cards, own_tools([*imported.operations, *imported.left_out()]))
+    imported.notes += suggestion_notes(imported.cards)
     if as_json:
         fields = ("cards", "skipped", "credentials", "notes")
-        print_json({name: getattr(imported, name) for name in fields})
+        print_json({name: getattr(imported, name) for name in fields} | {"flags": flags})
     else:
         print_yaml(*imported.cards)
         for each in imported.skipped:
@@ -64,6 +69,8 @@ def _report(imported: Imported, as_json: bool) -> None:
         if imported.credentials:
             say("The cards name these credentials. An admin completes and applies them:", err=True)
             print_yaml(*imported.credentials, err=True)
+        for flag in flags:
+            say(Styled("flagged ", "yellow"), flag, err=True)
         say(f"{len(imported.cards)} imported, {len(imported.skipped)} skipped.", err=True)
     if not imported.cards:
         raise typer.Exit(FAILED)

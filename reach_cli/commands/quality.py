@@ -106,11 +106,16 @@ def lint(
     env: Annotated[str, typer.Option("--env", metavar="ENV", help="Only this one's cards.")] = "",
     as_json: Json = False,
 ) -> None:
-    """Find what makes cards hard to route to or to call. Exits 1 on any finding."""
+    """Find what makes cards unsafe, or hard to route to or to call. Exits 1 on any finding.
+
+    It also suggests labels, which are no findings.
+    """
     from agent_reach.resources import Examples, parse_card, parse_resource
     from router_svc.quality.card_files import read_cards
+    from router_svc.quality.guard_lint import suggested
     from router_svc.quality.lint import lint_cards
 
+    sources = []
     if paths:
         written = read_cards(paths, env=env)
         cards = [each.card.spec for each in written]
@@ -119,6 +124,7 @@ def lint(
         with connected() as client:
             stored = list_resources(client, "Capability", env)
             more = [parse_resource(document_of(e)) for e in list_resources(client, "Examples", env)]
+            sources = [document_of(each) for each in list_resources(client, "Source", env)]
         cards = [parse_card(document_of(each)) for each in stored]
         examples = [each for each in more if isinstance(each, Examples)]
     if not cards:
@@ -135,13 +141,16 @@ def lint(
         }
         for each in lint_cards(cards, *_models(), examples)
     ]
+    suggestions = list(suggested(cards, [(each["env"], each["name"]) for each in sources]))
     if as_json:
-        print_json({"cards": len(cards), "findings": findings})
+        print_json({"cards": len(cards), "findings": findings, "suggestions": suggestions})
     else:
         for found in findings:
             subject = f"{found['place'] or found['env']}: {found['name']}: "
             say(subject, Styled(f"{found['rule']}: ", "yellow"), str(found["message"]))
             say(Styled(f"  {found['cure']}", "dim"))
+        for each in suggestions:
+            say(f"{each['env']}: ", Styled("suggested label: ", "dim"), f"{each['advice']}.")
         say(f"Cards: {len(cards):,}. Findings: {len(findings):,}.")
     if findings:
         raise typer.Exit(FAILED)

@@ -44,6 +44,8 @@ def _print(found: dict[str, Any], name: str, command: str, adopt: bool) -> None:
         say(Styled("skipped ", "yellow"), each)
     for note in found["notes"]:
         say(Styled("note: ", "dim"), note)
+    for flag in found["flags"]:
+        say(Styled("flagged ", "yellow"), flag)
     if fault := found["status"]["enrich_fault"]:
         say(Styled("enrich failed, and is tried again now: ", "yellow"), fault)
     if not (pending := found["pending"]):

@@ -10,6 +10,7 @@ from agent_reach.resources import Capability, Examples
 from reach_core.enrichment.state import State, state_of
 from router_svc.embedding import Embedder, VectorStore
 from router_svc.quality.duplicates import near_duplicates
+from router_svc.quality.guard_lint import flagged
 from router_svc.ranking.terms import is_chinese, terms
 
 # About what the model reads of a text, less the card's name.
@@ -52,7 +53,7 @@ def lint_cards(
     examples: Sequence[Examples] = (),
 ) -> list[Finding]:
     """In the order of the cards. Blocking. Without embedders, duplicates are found by words."""
-    findings = []
+    findings = [Finding(*each) for each in flagged(cards)]
     kept = {(each.env, each.name): each for each in examples}
     newest = {(e.env, e.name): e.major for e in sorted(cards, key=lambda card: card.major)}
     by_env: defaultdict[str, list[int]] = defaultdict(list)
