@@ -15,9 +15,15 @@ def call_off(run_id: str, by: str, note: str, transaction: Transaction) -> None:
     if run.settled is not None:
         raise ReachError(Reason.CONFLICT, f"Run {run_id} has ended: {rules.state_in_words(run)}")
     words = f"{by} called it off. {note}".strip()
-    stop_steps(transaction, transaction.children(run_id), words)
+    steps = list(transaction.children(run_id))
+    stop_steps(transaction, steps, words)
     _mark(transaction, run, words)
     transaction.log([rules.event(run, "approval", transaction, by=by, note=note, approved=False)])
+    if run.is_program and run.waiting_for in OF_A_RUN and not steps:
+        # It ends here, since it may be far back among the programs that wait for a sandbox.
+        run.fingerprint = ""
+        failure = Failure(Reason.CANCELLED, words + (" No write was made." if run.is_write else ""))
+        rules.conclude(transaction, run, run.new_result(Outcome.FAILED, error=failure))
 
 
 def stop_steps(transaction: Transaction, steps: Iterable[Row], words: str) -> None:

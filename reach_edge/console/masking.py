@@ -11,8 +11,8 @@ from agent_reach import jsontext
 from agent_reach.errors import Reason
 from agent_reach.results import CallRecord, Failure, Outcome, Result
 from reach_core.catalog.card import Card
-from reach_core.masking.redaction import CUT, MASK, Redactor
 from reach_core.catalog.programs import PROGRAM
+from reach_core.masking.redaction import CUT, MASK, Redactor
 from reach_core.masking.sensitive import declared_by, inherited_by, is_sensitive
 from reach_core.timeline import Event
 from reach_edge.console.page_request import Listed, PageRequest, panel

@@ -15,7 +15,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from agent_reach import AsyncClient, ReachError
 from agent_reach.home import Home
-from executor_svc.runs.programs import limits
+from executor_svc.runs.programs import limits, workers
 from tests.support.cards import card, schema
 from tests.support.provider import drop, reply
 from tests.support.waiting import eventually
@@ -177,7 +177,7 @@ async def test_its_calls_meet_policies_and_quotas_and_it_is_not_counted_itself(
     result = await agent.run('for n in range(5):\n    await call("get", {"n": n})')
     assert (result.error.reason, len(provider.received)) == ("POLICY_DENIED", 2)
     await admin.apply([policy | counted | {"when": "recent.count > 99"}])
-    await admin.apply([card("shop.slow", f"{provider.url}/slow", rate_limit="2/min", burst=2)])
+    await admin.apply([card("shop.slow", f"{provider.url}/slow", rate_limit="2/m", burst=2)])
     result = await agent.run('for n in range(5):\n    await call("shop__slow", {"n": n})')
     assert (result.error.reason, len(provider.received)) == ("QUOTA_EXCEEDED", 4)
     assert result.error.retry_after
@@ -319,6 +319,29 @@ async def test_a_running_program_is_called_off(agent, provider):
     result = await running
     assert (await calling_off).result.error == result.error
     assert (result.error.message.count("pay (step"), len(provider.received)) == (2, 2)
+
+
+async def test_a_program_that_waits_for_its_turn_is_called_off_at_once(
+    agent, provider, monkeypatch
+):
+    may_answer = asyncio.Event()
+
+    async def hold(request):
+        while not may_answer.is_set():
+            await asyncio.sleep(0.01)
+        return web.json_response({})
+
+    provider.script(hold)
+    monkeypatch.setattr(workers, "_PER_PRINCIPAL", 1)
+    first = asyncio.create_task(agent.run('await call("pay")'))
+    await eventually(lambda: provider.received)
+    queued = await agent.run('await call("put")', timeout=0.2)
+    result = (await agent.deny(queued.call_id)).result
+    may_answer.set()
+    assert result.error.message == "bot called it off. No write was made."
+    assert (await first).ok
+    assert (await agent.run("1")).ok
+    assert len(provider.received) == 1
 
 
 async def test_a_revoked_right_stops_it_at_its_next_call(agent, admin, provider):
