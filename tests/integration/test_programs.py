@@ -636,3 +636,24 @@ async def test_a_fence_is_ignored_and_text_is_kept_as_written(agent):
     assert (await agent.run('```python\n"""a\n \nb"""\n```\n')).data == "a\n \nb"
     assert (await agent.run("```\n1\noops\n```")).error.message.startswith("Line 3, `oops`")
     assert "`list(...)`" in (await agent.run('{"a": 1}.keys()')).warnings[0]
+
+
+async def test_a_long_program_gives_way_and_repeats_nothing(agent, provider, monkeypatch):
+    monkeypatch.setattr(workers, "_PER_PRINCIPAL", 1)
+    monkeypatch.setattr(limits, "TURN_SECONDS", 0)
+    code = """
+        n = 0
+        while not (await call("get", {"n": n}))["done"] and n < 400:
+            n += 1
+            await call("pay", {"n": n}) if n % 3 == 0 else None
+        n
+        """
+    provider.default = lambda _: {"done": any(each.target == "/put" for each in provider.received)}
+    long = asyncio.create_task(agent.run(code))
+    await eventually(lambda: len(provider.received) > 5)
+    short = await agent.run('paid = await call("put")')
+    assert "End with `paid`" in short.warnings[0]
+    assert (count := (await long).data) < 400
+    reads = [each.target for each in provider.received if each.method == "GET"]
+    assert reads == [f"/get?n={n}" for n in range(count + 1)]
+    assert [each["n"] for each in writes(provider) if each] == list(range(3, count + 1, 3))

@@ -37,6 +37,10 @@ class MustWait(Exception):
     """The execution stops here, to be replayed: a step has not ended, or the lease is lost."""
 
 
+class MustYield(Exception):
+    """The same, because other programs wait for its worker."""
+
+
 @dataclass(frozen=True, slots=True)
 class Services:
     """What programs use of the executor."""
@@ -87,6 +91,11 @@ class ProgramCalls:
             self._unrecorded = []
             await self._send(earlier, held, answers)
         return [answers[each.number] for each in round_]
+
+    async def record_reads(self) -> None:
+        """So that a replay need not make them again."""
+        reads, self._unrecorded = self._unrecorded, []
+        await self._send(reads, [], {})
 
     async def renew_lease(self) -> None:
         await self._record([], [])

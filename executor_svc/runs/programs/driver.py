@@ -16,7 +16,7 @@ from executor_svc.ledger.owners import Owner
 from executor_svc.ledger.row import Row
 from executor_svc.ledger.transaction import Needs
 from executor_svc.runs.programs import limits, records
-from executor_svc.runs.programs.calls import MustWait, ProgramCalls, Services
+from executor_svc.runs.programs.calls import MustWait, MustYield, ProgramCalls, Services
 from executor_svc.runs.programs.execution import Execution
 from executor_svc.runs.programs.records import Ending, Turn
 from executor_svc.runs.programs.replay import Replay
@@ -39,32 +39,37 @@ class Programs:
 
     async def drive(self, run_id: str, workspace: str, principal: str, subject_token: str) -> Turn:
         """Raises `StoreUnavailable`. The lease then runs out, and a resumer goes on."""
+        while True:
+            async with self.workers.turn(workspace, principal):
+                if turn := await self._drive_in_turn(run_id, subject_token):
+                    return turn
+
+    async def _drive_in_turn(self, run_id: str, subject_token: str) -> Turn | None:
+        """None if it gives its worker to a program that waits, and must queue again."""
         owner, needs = self._owner.token(), Needs.of_open_run(run_id)
         ending, deaths = None, 0
-        async with self.workers.turn(workspace, principal):
-            while True:
-                turn = await self._ledger.run(
-                    needs, partial(records.advance, run_id, owner, ending)
-                )
-                if not (turn.is_leased and turn.run):
-                    return turn
-                if self.is_stopping:
-                    await self._ledger.on(run_id, rules.abandon, owner)
-                    return Turn(turn.run)
-                try:
-                    ending = await self._execute(turn.run, subject_token)
-                except MustWait:
-                    ending = None
-                except WorkerDied as death:
-                    deaths += 1
-                    ending = (
-                        _fault(f"Its sandbox died: {death}.") if deaths == _MOST_DEATHS else None
-                    )
-                except StoreUnavailable:
-                    raise
-                except Exception:  # or it would be resumed, and fail, for ever
-                    log.exception("a program could not be executed", call_id=run_id)
-                    ending = _fault("Reach could not execute it. The executor's log says why.")
+        while True:
+            turn = await self._ledger.run(needs, partial(records.advance, run_id, owner, ending))
+            if not (turn.is_leased and turn.run):
+                return turn
+            if self.is_stopping:
+                await self._ledger.on(run_id, rules.abandon, owner)
+                return Turn(turn.run)
+            try:
+                ending = await self._execute(turn.run, subject_token)
+            except MustWait:
+                ending = None
+            except MustYield:
+                await self._ledger.on(run_id, rules.abandon, owner)
+                return None
+            except WorkerDied as death:
+                deaths += 1
+                ending = _fault(f"Its sandbox died: {death}.") if deaths == _MOST_DEATHS else None
+            except StoreUnavailable:
+                raise
+            except Exception:  # or it would be resumed, and fail, for ever
+                log.exception("a program could not be executed", call_id=run_id)
+                ending = _fault("Reach could not execute it. The executor's log says why.")
 
     async def _execute(self, run: Row, subject_token: str) -> Ending:
         replay = await self._ledger.database.read(partial(_replay, run.id))

@@ -1,5 +1,6 @@
 """Executing a program once: replaying its recorded steps, then going on until it ends or waits."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from time import monotonic, time
@@ -7,8 +8,8 @@ from time import monotonic, time
 from agent_reach.errors import ReachError, Reason
 from agent_reach.results import Failure, Outcome, Result
 from executor_svc.ledger.row import Row
-from executor_svc.runs.programs import endings, limits
-from executor_svc.runs.programs.calls import MustWait, ProgramCalls, in_groups
+from executor_svc.runs.programs import endings, limits, mistakes
+from executor_svc.runs.programs.calls import MustWait, MustYield, ProgramCalls, in_groups
 from executor_svc.runs.programs.records import Ending
 from executor_svc.runs.programs.replay import Answer, Diverged, Replay, answer_of
 from executor_svc.runs.programs.sandbox import (
@@ -55,10 +56,12 @@ class Execution:
         self._made: list[tuple[Asked, Answer]] = []
         self._rounds: list[list[Reply | None]] = []
         self._answer_room = limits.ANSWER_BYTES
-        self._give_up = monotonic() + limits.RUNNING_SECONDS
+        self._began = monotonic()
+        self._give_up = self._began + limits.RUNNING_SECONDS
+        self._yield_at = math.inf  # until it has made a new call, so that each turn gains something
 
     async def run(self) -> Ending:
-        """Raises `MustWait`, `WorkerDied` or `StoreUnavailable`. It can then be executed anew."""
+        """Raises `MustWait`, `MustYield`, `WorkerDied` or `StoreUnavailable`."""
         sandbox = self._new_sandbox()
         try:
             progress = await self._workers.run(sandbox.start)
@@ -78,7 +81,9 @@ class Execution:
 
         lost = [answer.call_id for _, answer in self._made if answer.reply.kind == "lost"]
         if isinstance(progress, Finished) and self._replay.is_over:
-            return Ending(endings.succeeded(progress.data, self._made, sandbox.printed, time()))
+            result = endings.succeeded(progress.data, self._made, sandbox.printed, time())
+            result.warnings += mistakes.unreturned(self._code, progress.data)
+            return Ending(result)
         if isinstance(progress, Finished):
             progress = Raised(_DIVERGED, is_limit=True)
         if isinstance(progress, UsedLostAnswer):
@@ -108,10 +113,14 @@ class Execution:
         for group in in_groups(new):
             if self._must_stop():
                 raise MustWait
+            if self._yield_at < monotonic() and self._workers.has_queue:
+                await self._calls.record_reads()
+                raise MustYield
             if monotonic() > self._give_up:
                 raise _Stopped(Raised(_TOO_LONG, at_call=group[0].number, is_limit=True))
             for each, answer in zip(group, await self._calls.make(group), strict=True):
                 answers[each.number] = self._counted(each, answer)
+            self._yield_at = self._began + limits.TURN_SECONDS
         self._made += [(each, answers[each.number]) for each in asked if each.number in answers]
         return [found.reply if (found := answers.get(each.number)) else None for each in asked]
 

@@ -7,6 +7,8 @@ CPU_SECONDS = 5.0
 TRANSFER_SECONDS = 3.0
 # From when it is executed or resumed, until it ends or waits.
 RUNNING_SECONDS = 900.0
+# After this long it gives its worker to a program that waits for one, and is replayed later.
+TURN_SECONDS = 5.0
 MEMORY_BYTES = 128 * _MIB
 CALLS = 1000
 CALLS_AT_ONCE = 32

@@ -27,6 +27,15 @@ def doubts_about(data: bytes) -> list[str]:
     return [f"The data holds `{found[1].decode()}…` as text. It may lack `list(...)` or `await`."]
 
 
+def unreturned(code: str, data: bytes) -> list[str]:
+    last = code.rstrip().rpartition("\n")[2]
+    if data == b"null" and (assigned := re.match(r"(\w{1,60})\s*=(?!=)", last)):
+        return [
+            f"It ends with an assignment, so has no data. End with `{assigned[1]}` to get that."
+        ]
+    return []
+
+
 def never_awaited(code: str) -> tuple[str, int] | None:
     """An error and its line. Monty skips such a function in silence, and the run would be OK."""
     if "async" not in code:

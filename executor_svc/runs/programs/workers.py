@@ -33,7 +33,12 @@ class Workers:
         self._threads = ThreadPoolExecutor(_IN_ALL, thread_name_prefix="programs")
         self._turns: WeakValueDictionary[tuple[str, ...], asyncio.Semaphore] = WeakValueDictionary()
         self._present: Counter[tuple[str, str]] = Counter()
+        self._running = 0
         self._last_used = 0.0
+
+    @property
+    def has_queue(self) -> bool:
+        return self._present.total() > self._running
 
     def check_room(self, workspace: str, principal: str) -> None:
         if self._present[workspace, principal] >= _PER_PRINCIPAL + _MAX_WAITING:
@@ -52,7 +57,11 @@ class Workers:
                 share(_PER_WORKSPACE, workspace),
                 share(_IN_ALL),
             ):
-                yield
+                self._running += 1
+                try:
+                    yield
+                finally:
+                    self._running -= 1
         finally:
             self._present -= Counter([(workspace, principal)])
             self._last_used = monotonic()
