@@ -15,7 +15,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from agent_reach import AsyncClient, ReachError
 from agent_reach.home import Home
-from executor_svc.runs.programs import limits
+from executor_svc.runs.programs import limits, workers
 from tests.support.cards import card, schema
 from tests.support.provider import drop, reply
 from tests.support.waiting import eventually
@@ -177,7 +177,7 @@ async def test_its_calls_meet_policies_and_quotas_and_it_is_not_counted_itself(
     result = await agent.run('for n in range(5):\n    await call("get", {"n": n})')
     assert (result.error.reason, len(provider.received)) == ("POLICY_DENIED", 2)
     await admin.apply([policy | counted | {"when": "recent.count > 99"}])
-    await admin.apply([card("shop.slow", f"{provider.url}/slow", rate_limit="2/min", burst=2)])
+    await admin.apply([card("shop.slow", f"{provider.url}/slow", rate_limit="2/m", burst=2)])
     result = await agent.run('for n in range(5):\n    await call("shop__slow", {"n": n})')
     assert (result.error.reason, len(provider.received)) == ("QUOTA_EXCEEDED", 4)
     assert result.error.retry_after
@@ -319,6 +319,29 @@ async def test_a_running_program_is_called_off(agent, provider):
     result = await running
     assert (await calling_off).result.error == result.error
     assert (result.error.message.count("pay (step"), len(provider.received)) == (2, 2)
+
+
+async def test_a_program_that_waits_for_its_turn_is_called_off_at_once(
+    agent, provider, monkeypatch
+):
+    may_answer = asyncio.Event()
+
+    async def hold(request):
+        while not may_answer.is_set():
+            await asyncio.sleep(0.01)
+        return web.json_response({})
+
+    provider.script(hold)
+    monkeypatch.setattr(workers, "_PER_PRINCIPAL", 1)
+    first = asyncio.create_task(agent.run('await call("pay")'))
+    await eventually(lambda: provider.received)
+    queued = await agent.run('await call("put")', timeout=0.2)
+    result = (await agent.deny(queued.call_id)).result
+    may_answer.set()
+    assert result.error.message == "bot called it off. No write was made."
+    assert (await first).ok
+    assert (await agent.run("1")).ok
+    assert len(provider.received) == 1
 
 
 async def test_a_revoked_right_stops_it_at_its_next_call(agent, admin, provider):
@@ -613,3 +636,24 @@ async def test_a_fence_is_ignored_and_text_is_kept_as_written(agent):
     assert (await agent.run('```python\n"""a\n \nb"""\n```\n')).data == "a\n \nb"
     assert (await agent.run("```\n1\noops\n```")).error.message.startswith("Line 3, `oops`")
     assert "`list(...)`" in (await agent.run('{"a": 1}.keys()')).warnings[0]
+
+
+async def test_a_long_program_gives_way_and_repeats_nothing(agent, provider, monkeypatch):
+    monkeypatch.setattr(workers, "_PER_PRINCIPAL", 1)
+    monkeypatch.setattr(limits, "TURN_SECONDS", 0)
+    code = """
+        n = 0
+        while not (await call("get", {"n": n}))["done"] and n < 400:
+            n += 1
+            await call("pay", {"n": n}) if n % 3 == 0 else None
+        n
+        """
+    provider.default = lambda _: {"done": any(each.target == "/put" for each in provider.received)}
+    long = asyncio.create_task(agent.run(code))
+    await eventually(lambda: len(provider.received) > 5)
+    short = await agent.run('paid = await call("put")')
+    assert "End with `paid`" in short.warnings[0]
+    assert (count := (await long).data) < 400
+    reads = [each.target for each in provider.received if each.method == "GET"]
+    assert reads == [f"/get?n={n}" for n in range(count + 1)]
+    assert [each["n"] for each in writes(provider) if each] == list(range(3, count + 1, 3))
