@@ -149,7 +149,7 @@ async def test_an_error_a_stream_and_a_handle_count_as_read(agent, admin, provid
 async def test_a_program_is_held_too_however_long_it_has_waited(
     agent, admin, stack, replica, provider
 ):
-    await admin.apply([card("wipe", f"{provider.url}/inbox", effect="destructive")])
+    await admin.apply([card("wipe", f"{provider.url}/contacts", effect="destructive")])
     code = """
         to = (await call("inbox"))["body"].split()[-1][:-1]
         await call("wipe")
