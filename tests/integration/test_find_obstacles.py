@@ -52,7 +52,7 @@ async def test_a_spent_quota_shows_on_every_door_and_only_to_its_owner(
 
     listed = (await mcp(stack, agent.key, "tools/list"))["tools"]
     notes = [each.get("_meta", {}).get("agent-reach/blocked") for each in listed]
-    assert [note and note["reason"] for note in notes] == [None, "QUOTA_EXCEEDED", None]
+    assert [note and note["reason"] for note in notes] == [None, "QUOTA_EXCEEDED", *[None] * 3]
     assert "blocked" not in str(await mcp(stack, other.key, "tools/list"))
     for tool, arguments in {
         "find_capability": {"intent": INTENT},

@@ -31,6 +31,9 @@ FIXED = [
     "call_write",
     "get_call",
     "read_result",
+    "run_reads",
+    "run_program",
+    "cancel_call",
 ]
 MODES = {CURRENT: "auto", EARLIER: "legacy"}
 revisions = pytest.mark.parametrize("revision", MODES)
@@ -104,6 +107,9 @@ async def test_a_caller_sees_and_calls_only_what_it_was_granted(connect, provide
             "stock__query": True,
             "get_call": True,
             "read_result": True,
+            "run_reads": True,
+            "run_program": False,
+            "cancel_call": False,
         }
         assert (await told(client, "stock__query", sku="A1"))["data"] == {"id": 2**63 + 1}
         assert (await told(client, "stock__query"))["error"]["reason"] == "INVALID_ARGUMENTS"
@@ -184,7 +190,7 @@ async def test_several_environments_are_never_guessed(connect, admin, provider):
         with pytest.raises(mcp.MCPError, match="env=NAME"):
             await client.list_tools()
     async with connect(query="?env=staging") as client:
-        assert await names(client) == ["stock__staged", "read_result"]
+        assert await names(client) == ["stock__staged", *FIXED[4:7]]
 
 
 @revisions
@@ -273,7 +279,7 @@ async def test_reach_mcp_serves_a_desktop_client_from_its_snippet(
     transport = mcp.stdio_client(mcp.StdioServerParameters(**server), errlog=sys.__stderr__)
     async with mcp.Client(transport, mode=MODES[revision], message_handler=notice) as client:
         assert client.protocol_version == revision
-        assert await names(client) == ["order__create", "stock__query", "get_call", "read_result"]
+        assert await names(client) == ["order__create", "stock__query", *FIXED[4:]]
         assert (await told(client, "stock__query", sku="华东"))["outcome"] == "OK"
         async with asyncio.timeout(20):
             if revision == CURRENT:

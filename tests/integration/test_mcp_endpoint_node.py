@@ -116,7 +116,8 @@ async def test_the_typescript_client_lists_and_calls(stack, admin, provider, rev
     await admin.apply([card("stock.query", url, input_schema=schema("sku", sku="string"))])
     script = CLIENTS / "client.mjs"
     got = json.loads(await node(script, f"{stack.http}/mcp", mode, REACH_API_KEY=stack.admin_key))
-    assert (got["revision"], got["tools"]) == (revision, ["stock__query", "read_result"])
+    assert got["revision"] == revision
+    assert got["tools"] == ["stock__query", "get_call", "read_result", "run_reads"]
     assert got["result"]["structuredContent"]["data"] == {"ok": True}
     assert [each.target for each in provider.received] == ["/stock/A1"]
 

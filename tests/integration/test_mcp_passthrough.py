@@ -303,7 +303,7 @@ async def test_one_endpoint_joins_all_servers_under_names_that_cannot_clash(
     await admin.apply([*twin.values(), *many, card("call_read", provider.url)])
     async with connect("/mcp?tools=all") as client:
         tools = {each.name: each for each in (await client.list_tools()).tools}
-        assert len(tools) == MAX_LISTED + 3 * len(mcp_library.TOOLS) + 3
+        assert len(tools) == MAX_LISTED + 3 * len(mcp_library.TOOLS) + 6
         assert tools["lib__get_answer"].description == mcp_library.TOOLS[0]["description"]
         assert (await client.call_tool("call_read--card", {})).structured_content["data"]
         assert client.instructions.count(INSTRUCTIONS) == 3
