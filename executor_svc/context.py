@@ -77,6 +77,7 @@ class Call:
         "logs_answers",
         "meter",
         "mode",
+        "named",
         "of_program",
         "on_extend",
         "on_hang_up",
@@ -84,6 +85,7 @@ class Call:
         "started",
         "trace_id",
         "traceparent",
+        "undetected",
         "unresolved",
         "version",
         "warnings",
@@ -122,9 +124,12 @@ class Call:
         self.guard_facts: GuardFacts | None = None
         # The policies on it that detect. The audit log keeps nothing that they find.
         self.detecting: Sequence[Rule] = ()
+        self.undetected: dict[str, Any] | None = None  # its arguments without that
         self.logs_answers = mode is not Mode.GUARDING
         # Set once a policy has denied an item of its stream.
         self.denial: ReachError | None = None
+        # The texts that its workflow spells out in its arguments.
+        self.named: Sequence[str] = ()
         # Set if a program makes it.
         self.of_program: ProgramMode | None = None
         # Set if the caller streams. It takes an item, and the size that an item may have.

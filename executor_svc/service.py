@@ -20,6 +20,7 @@ from executor_svc.admission.cache import ReadCache
 from executor_svc.admission.counters import Counters
 from executor_svc.admission.gate import Gate
 from executor_svc.admission.quotas import Quotas, left_of
+from executor_svc.answers.detecting import DetectionThreads
 from executor_svc.call.admitting import Admission
 from executor_svc.call.answering import Answering
 from executor_svc.call.claiming import Claims
@@ -54,6 +55,7 @@ from executor_svc.egress.web import GuardedWeb
 from executor_svc.events.log import EventLog
 from executor_svc.events.service import EventService
 from executor_svc.guard.memory import ReadMemory
+from executor_svc.guard.screening import Screen
 from executor_svc.guard.stages import Guard
 from executor_svc.learning.learner import Learner
 from executor_svc.learning.service import LearningService
@@ -146,7 +148,9 @@ class ExecutorService:
         self._tasks = OwnedTasks()
         self._gate = Gate(mirror, lambda: self._ledger.backlog)
         self.meter = CallMeter(self._targets, self._ledger, self._log, self._gate)
-        self.guard = Guard(mirror, ReadMemory(self.database, lambda: self.secrets.keyring))
+        self._detecting = DetectionThreads()
+        memory = ReadMemory(self.database, lambda: self.secrets.keyring)
+        self.guard = Guard(mirror, memory, Screen(self._detecting))
         self.results = ResultService(self.database, mirror, self.guard.memory.mark)
         for_programs = Services(
             mirror,
@@ -173,7 +177,9 @@ class ExecutorService:
     def _make_pipeline(self, observer: Observer) -> Pipeline:
         mirror, ledger, counters = self._mirror, self._ledger, self._counters
         check_room, cache = self.programs.workers.check_room, ReadCache(counters)
-        admission = Admission(mirror, ledger.large_arguments, self.accounts, check_room)
+        admission = Admission(
+            mirror, ledger.large_arguments, self.accounts, self._detecting, check_room
+        )
         claims = Claims(admission, ledger, self._owner, self._tasks)
         attempts = Attempts(self._sender, self._lag, lambda: counters.executors)
 
@@ -237,7 +243,7 @@ class ExecutorService:
         await self._ledger.flush_retries()
         await self._log.flush()
         await self.guard.memory.flush()
-        self.guard.screen.close()
+        self._detecting.close()
         await self._counters.close()
         await self._pinger.close()
         await self._sender.close()

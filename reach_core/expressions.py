@@ -1,7 +1,7 @@
 """CEL for conditions and JMESPath for projections. Compiling either raises ValueError."""
 
 from collections.abc import Mapping
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 from cel_expr_python import cel
@@ -10,6 +10,7 @@ from jmespath.exceptions import JMESPathError
 from jmespath.functions import Functions
 
 from agent_reach.errors import ReachError, Reason, shorten
+from agent_reach.jsontext import as_text
 from agent_reach.limits import MAX_SELECT_CHARACTERS
 from agent_reach.numbers import rounded
 from reach_core import cel_limits, code_comparison
@@ -94,6 +95,14 @@ class Projection:
         except (JMESPathError, TypeError, ValueError, ArithmeticError, RecursionError) as error:
             # The library's message quotes the data, which may be long or private.
             raise EvaluationError(f"`{self.text}` failed with {type(error).__name__}") from None
+
+    @cached_property
+    def constants(self) -> list[str]:
+        """The texts and numbers that it spells out."""
+        nodes = [self._tree]
+        for node in nodes:
+            nodes += [each for each in node["children"] if isinstance(each, dict)]
+        return [as_text(each["value"]) for each in nodes if each["type"] == "literal"]
 
     def found_in(self, data: Any) -> Any:
         """Like `of`, but an answer of another form is an error, not a row of nulls."""

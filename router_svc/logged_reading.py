@@ -51,15 +51,15 @@ class LoggedReading:
         seen = Seen(now, card.name, case.call_id, not card.is_read, is_trusted, *texts)
         self._seen[whose].append((case.session, seen))
 
-    def facts(self, case: SimulatedCase, card: Card, now: float) -> GuardFacts:
+    def facts(self, case: SimulatedCase, sends_to: Sequence[str], now: float) -> GuardFacts:
         def counts(session: str, time: float) -> bool:
             return session == case.session if case.session else time > now - WINDOW
 
         whose = case.principal, case.end_user
         marks = [mark for key, (mark, last) in self._marks[whose].items() if counts(key[0], last)]
-        facts = GuardFacts(Reading(marks), True, card.spec.sends_to, answers=None)
-        if card.spec.sends_to and facts.reading.untrusted:
-            found = destinations_in(logged_arguments(case), card.spec.sends_to)
+        facts = GuardFacts(Reading(marks), True, sends_to, answers=None)
+        if sends_to and facts.reading.untrusted:
+            found = destinations_in(logged_arguments(case), sends_to)
             seen = [each for session, each in self._seen[whose] if counts(session, each.time)]
             # One masked value must not vouch for another.
             masked = [each for each in found if MASK in each.value]

@@ -118,8 +118,8 @@ class _Replay:
     def _call(self, caller: Caller, case: SimulatedCase) -> _Replayed:
         now = case.time.ToMilliseconds() / 1000
         request = Request(case.name, case.env, _arguments(case))
-        card = decide(self._catalog, caller, replace(request, arguments=None), Facts(now=now)).card
-        facts = self._read.facts(case, card, now)
+        named = decide(self._catalog, caller, replace(request, arguments=None), Facts(now=now))
+        card, facts = named.card, self._read.facts(case, named.entry.sends_to, now)
         decision = decide(self._catalog, caller, request, Facts(now=now, guard=facts))
         rules, judgement = self._catalog.rules(decision.scope, card.name), decision.judgement
         variables = variables_of(caller, card, logged_arguments(case), now)

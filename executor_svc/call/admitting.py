@@ -10,6 +10,7 @@ from agent_reach.reasons import meaning_of
 from agent_reach.resources.policy import Ruling
 from agent_reach.results import Outcome, Result
 from executor_svc.admission.requests import read_request
+from executor_svc.answers.detecting import ON_THE_LOOP_BYTES, DetectionThreads, undetected
 from executor_svc.call.confirming import read_confirmation
 from executor_svc.context import Call, Mode
 from executor_svc.credentials.accounts import Accounts
@@ -37,8 +38,10 @@ class Admission:
         mirror: Mirror,
         kept: LargeArguments,
         accounts: Accounts,
+        threads: DetectionThreads,
         check_room: Callable[[str, str], None],
     ) -> None:
+        self._threads = threads
         self._check_room = check_room
         self._accounts = accounts
         self._mirror = mirror
@@ -50,6 +53,9 @@ class Admission:
             return self._decide(call)
         except Exception as error:  # any, or one call's fault would hide the results of its batch
             return public_error(error)
+        finally:
+            if call.detecting:
+                call.undetected = undetected(call.detecting, call.arguments)
 
     async def admit_large(self, call: Call) -> Decision | ReachError:
         """The same for an upload, which first waits for room, and is then read on a thread."""
@@ -68,12 +74,23 @@ class Admission:
             return refusal
         if limits == (None, None):  # the card's deadline is for the call, not for this wait
             call.started += monotonic() - asked
-        admitted = await uploads.work(call.large, self.admit, call)
+        admitted = await self.admit_aside(call)
         invocation.arguments = b""  # `call.given` has them now
         return admitted
 
-    async def admit_again(self, call: Call) -> Decision | ReachError:
+    async def admit_aside(self, call: Call) -> Decision | ReachError:
+        """The same, on a thread if it may take long."""
+        size = call.large or len(call.invocation.arguments)
+        if size > ON_THE_LOOP_BYTES and self._is_searched(call):
+            return await self._threads.run(call.caller.workspace, size, self.admit, call)
         return await uploads.work(call.large, self.admit, call)
+
+    def _is_searched(self, call: Call) -> bool:
+        """By workspace and name alone: a parked call has no rights until it is admitted."""
+        catalog, workspace = self._mirror.catalog, call.caller.workspace
+        name = call.invocation.name.partition("@")[0]
+        scopes = catalog.scopes.get(workspace, {}).values()
+        return any(rule.detector for scope in scopes for rule in catalog.rules(scope, name))
 
     async def with_accounts(self, call: Call, decision: Decision) -> Decision | ReachError:
         """Refuses a call whose person has yet to connect, before it is parked, counted or paid."""

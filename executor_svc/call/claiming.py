@@ -110,7 +110,7 @@ class Claims:
                     await self._ledger.watches.turn(call.id, lock_deadline - monotonic())
                 else:
                     raise rules.locked_by(row)
-                again = await self._admission.admit_again(call)
+                again = await self._admission.admit_aside(call)
                 if isinstance(again, ReachError):
                     raise again
                 if again.judgement and again.judgement.needs_facts:

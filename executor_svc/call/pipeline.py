@@ -13,6 +13,7 @@ from agent_reach.results import Failure, Outcome, Result
 from executor_svc.admission.cache import ReadCache, is_cached
 from executor_svc.admission.quotas import Quotas
 from executor_svc.answers.checks import AnswerCheck, run_checks
+from executor_svc.answers.detecting import ON_THE_LOOP_BYTES
 from executor_svc.call.admitting import Admission
 from executor_svc.call.claiming import Claims, EndsHere, Held, needs_ledger
 from executor_svc.call.handle_arguments import HandleArguments, may_name_handles
@@ -51,9 +52,12 @@ class Pipeline:
     async def run(self, call: Call) -> Result:
         refusal = await self.handles.resolve(call) if may_name_handles(call) else None
         # 1. Admit: the name, the caller's rights, the arguments, the policies and the accounts.
-        admitted = refusal or (
-            await self.admission.admit_large(call) if call.large else self.admission.admit(call)
-        )
+        if call.large:
+            admitted = refusal or await self.admission.admit_large(call)
+        elif len(call.invocation.arguments) > ON_THE_LOOP_BYTES:
+            admitted = refusal or await self.admission.admit_aside(call)
+        else:
+            admitted = refusal or self.admission.admit(call)
         if isinstance(admitted, Decision) and admitted.scope.personal:
             admitted = await self.admission.with_accounts(call, admitted)
         if isinstance(admitted, Decision) and admitted.judgement and admitted.judgement.needs_facts:
@@ -72,7 +76,7 @@ class Pipeline:
             call.guard_facts = await self.guard.find_facts(call, decision, self.run)
         except Exception as error:
             return public_error(error)
-        return await self.admission.admit_again(call)
+        return await self.admission.admit_aside(call)
 
     async def resume(self, row: Row, subject_token: str = "") -> None:
         """Take a waiting call through every stage again."""

@@ -34,5 +34,6 @@ def resumed_call(row: Row, subject_token: str = "") -> Call:
     call.id, call.key, call.env = row.id, row.key or "", row.env
     call.depth, call.sensitive = stored.depth, stored.sensitive
     call.of_program, call.began = stored.of_program, began_at(row.id)
+    call.named = stored.named
     call.large = stored.size or call.large
     return call

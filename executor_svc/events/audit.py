@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from agent_reach import jsontext
 from agent_reach.results import Failure, Result
+from executor_svc.answers.detecting import ON_THE_LOOP_BYTES, start_of, undetected
 from executor_svc.context import Call
 from executor_svc.events.drift import DriftFilter
 from executor_svc.events.event import Event, confirmation
@@ -37,16 +38,8 @@ _infos: WeakKeyDictionary[Card, _CardInfo] = WeakKeyDictionary()
 
 
 def shown_arguments(call: Call) -> Any:
-    card, arguments = call.card, _undetected(call, call.arguments)
+    card, arguments = call.card, call.undetected or call.arguments
     return _shown(card, _redactor(_info_of(card) if card else None, arguments, call.sensitive))
-
-
-def _undetected(call: Call, value: Any) -> Any:
-    """Before it is cut, which could leave most of a number and too little to detect."""
-    for rule in call.detecting:
-        assert rule.detector is not None
-        value = rule.detector.redact(value)[0]
-    return value
 
 
 def shown_intent(
@@ -60,8 +53,7 @@ def shown_intent(
 def events_of(call: Call, result: Result) -> list[Event]:
     caller, invocation, card = call.caller, call.invocation, call.card
     info = _info_of(card) if card else None
-    arguments = _undetected(call, call.arguments) if call.detecting else call.arguments
-    redactor = _redactor(info, arguments, call.sensitive)
+    redactor = _redactor(info, call.undetected or call.arguments, call.sensitive)
     if invocation.program and result.replayed:  # its words may quote any answer
         failed = result.error and Failure(result.error.reason, "The program failed.")
         result = replace(result, error=failed, note="", warnings=[])
@@ -85,7 +77,7 @@ def events_of(call: Call, result: Result) -> list[Event]:
     # Before the message, which may quote a field that only a body shows to be sensitive.
     attempts = _attempts(call, info, redactor) if call.attempts else None
     if error:
-        said = error.reason if call.is_confidential else _undetected(call, error.message)
+        said = error.reason if call.is_confidential else undetected(call.detecting, error.message)
         detail["message"] = redactor.message(said)
     if result.cached:
         detail["cached"] = True
@@ -159,9 +151,12 @@ def _attempts(call: Call, info: _CardInfo | None, redactor: Redactor) -> list[di
             room = _FAULT_ROOM if attempt.reason else _ANSWER_ROOM
             redactor.expect(own.sensitive, answer.data, room)
             secret = own.sensitive.whole_answer and not attempt.reason
-            fields["body"] = MASK if secret else redactor.body(_undetected(call, answer.data), room)
+            body = answer.data
+            if call.detecting:  # before it is cut, which could leave too little of a number to find
+                body = undetected(call.detecting, start_of(body, [ON_THE_LOOP_BYTES]))
+            fields["body"] = MASK if secret else redactor.body(body, room)
         if attempt.reason:
-            said = "" if call.is_confidential else _undetected(call, attempt.message)
+            said = "" if call.is_confidential else undetected(call.detecting, attempt.message)
             fields["reason"], fields["message"] = attempt.reason, redactor.message(said)
         shown.append(fields)
     return shown[-_MOST_ATTEMPTS:]

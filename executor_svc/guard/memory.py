@@ -2,7 +2,7 @@
 
 A mark says that it has read a labelled capability. It is durable before the answer is given, and is
 never dropped to make room. Texts are the calls themselves, encrypted. They are written a little
-later, and the oldest make room. Losing one can only leave a destination unnamed.
+later, and the oldest make room. A destination in a text that is lost counts as unnamed.
 """
 
 import asyncio
@@ -99,8 +99,13 @@ class ReadMemory:
 
     def keep(self, caller: Caller, seen: Seen, arguments: bytes, answer: bytes) -> None:
         """Never waits. `arguments` and `answer` are those of `seen`."""
-        reader, size = readers_of(caller)[0], len(arguments) + len(answer)
-        if self._pending_bytes[reader.workspace] + size <= _PENDING_BYTES:
+        self._keep(readers_of(caller)[0], seen, arguments, answer)
+
+    def _keep(self, reader: Reader, seen: Seen, arguments: bytes, answer: bytes) -> None:
+        size = len(arguments) + len(answer)
+        # Reads leave room for writes, which tell that an address in a later answer is the agent's.
+        room = 2 * _PENDING_BYTES if seen.is_write else _PENDING_BYTES
+        if self._pending_bytes[reader.workspace] + size <= room:
             known = self._pending[reader].setdefault((seen.capability, arguments, answer), seen)
             self._pending_bytes[reader.workspace] += size + 200 if known is seen else 0
 
@@ -174,7 +179,13 @@ class ReadMemory:
             insert_rows(connection, read_marks.name, _MARK_COLUMNS, sorted(rows.values()), _RENEW)
             insert_rows(connection, read_texts.name, _TEXT_COLUMNS, texts)
 
-        await self._database.write(write)
+        try:
+            await self._database.write(write)
+        except StoreUnavailable:
+            for reader, calls in pending.items():
+                for (_, arguments, answer), seen in calls.items():
+                    self._keep(reader, seen, arguments, answer)
+            raise
         return [None] * len(marks)
 
     def _load(self, reader: Reader, keyring: Keyring, connection: Connection) -> list[Seen]:

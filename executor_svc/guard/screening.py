@@ -1,7 +1,7 @@
 """Policies on results. They run before an answer is cached, recorded or given to anyone."""
 
 import re
-from collections.abc import Callable
+from functools import partial
 from time import time
 from typing import Any
 
@@ -21,6 +21,8 @@ from agent_reach.content import (
 from agent_reach.errors import ReachError
 from agent_reach.jsontext import as_text
 from agent_reach.results import Delivery, Outcome, Result
+from executor_svc.answers.cutting import size_of
+from executor_svc.answers.detecting import ON_THE_LOOP_BYTES, DetectionThreads
 from executor_svc.answers.limits import within_size
 from executor_svc.context import Call, RunCall
 from executor_svc.guard.asking import ask_guards
@@ -30,18 +32,14 @@ from reach_core.access.decision import Decision
 from reach_core.catalog.policies import variables_of
 from reach_core.guard.verdicts import Verdict, verdict_on
 from reach_core.hidden_fields import HiddenFields
-from reach_core.providers.turns import LARGE_BYTES, AnswerBudget, Turn
 from reach_core.serving.handlers import public_error
 
 _WITHHELD = "The provider's words are withheld."
 
 
 class Screen:
-    def __init__(self) -> None:
-        self._budget = AnswerBudget()
-
-    def close(self) -> None:
-        self._budget.close()
+    def __init__(self, threads: DetectionThreads) -> None:
+        self._threads = threads
 
     async def result(self, call: Call, decision: Decision, result: Result, run: RunCall) -> Result:
         """Never raises. If a policy denies it or fails, a read fails and a write has no answer."""
@@ -77,16 +75,9 @@ class Screen:
         self, call: Call, decision: Decision, result: Result, run: RunCall, *, is_item: bool = False
     ) -> None:
         size = max([weight_of(result.content), *(e.answer.size or 0 for e in call.exchanges)])
-        turn = Turn(self._budget, call.caller.workspace, decision.card.is_read, float("inf"))
-
-        async def work(function: Callable[..., Any], *arguments: Any) -> Any:
-            if size <= LARGE_BYTES:
-                return function(*arguments)
-            try:
-                return await turn.run(size, function, *arguments)
-            finally:
-                turn.close()
-
+        if size <= ON_THE_LOOP_BYTES:  # not every kind of provider measures a small answer
+            size = size_of(result.data)
+        work = partial(self._threads.run, call.caller.workspace, size)
         said = await work(_said, result)
         # A stream's own result has no data: its items had it.
         has_data = result.ok and (is_item or not call.emitted)

@@ -52,18 +52,18 @@ class _Senders(NamedTuple):
 
 
 class Guard:
-    def __init__(self, mirror: Mirror, memory: ReadMemory) -> None:
-        self.memory, self.screen = memory, Screen()
+    def __init__(self, mirror: Mirror, memory: ReadMemory, screen: Screen) -> None:
+        self.memory, self.screen = memory, screen
         self._mirror = mirror
         self._senders: dict[tuple[str, str], _Senders] = {}
 
     async def find_facts(self, call: Call, decision: Decision, run: RunCall) -> GuardFacts:
         """Raises the `ReachError` that refuses the call."""
         assert decision.judgement is not None
-        card, rules, began = decision.card, decision.judgement.undecided, monotonic()
-        facts = GuardFacts(sends_to=card.spec.sends_to)
+        rules, began = decision.judgement.undecided, monotonic()
+        facts = GuardFacts(sends_to=decision.entry.sends_to)
         # A parked call's destinations were judged when it came, by what had been read until then.
-        is_judged = bool(card.spec.sends_to) and (call.mode is not Mode.RESUMED or call.depth > 0)
+        is_judged = bool(facts.sends_to) and (call.mode is not Mode.RESUMED or call.depth > 0)
         try:
             if is_judged or any(each.reads_memory for each in rules):
                 facts.has_reading = True
@@ -90,14 +90,14 @@ class Guard:
 
     async def before_stream(self, call: Call, decision: Decision, run: RunCall) -> None:
         """Items reach the caller before the result does. Raises `StoreUnavailable`."""
-        if labels := decision.card.spec.returns:
+        if labels := decision.entry.returns:
             await self.memory.mark(call.caller, decision.card.name, [*map(str, labels)], call.id)
         if decision.screens:
             self.screen.items(call, decision, run)
 
     def is_remembered(self, call: Call, decision: Decision) -> bool:
         """Asked for every call, so it must be cheap."""
-        if decision.card.spec.returns:
+        if decision.entry.returns:
             return True
         scope = decision.scope
         senders = self._senders.get((scope.workspace, scope.env))
@@ -110,7 +110,7 @@ class Guard:
         card = decision.card
         if not call.is_seen or not (result.attempts or result.cached or result.error):
             return result
-        if (labels := card.spec.returns) and _has_words(result):
+        if (labels := decision.entry.returns) and _has_words(result):
             result.returns = [*map(str, labels)]
             result = await self.given(call.caller, card.name, result, is_read=card.is_read)
         if not (result.attempts or result.cached):
@@ -152,10 +152,11 @@ class Guard:
         task, confirmed = (
             (caller.session.task, caller.session.arguments) if caller.session else ("", {})
         )
+        stated = {"session": confirmed, "workflow": [*call.named]}
         # A default is the card's choice, and not the agent's.
-        paths = [e for e in decision.card.spec.sends_to if not _is_default(e, decision.card, given)]
+        paths = [e for e in decision.entry.sends_to if not _is_default(e, decision.card, given)]
         found = await uploads.work(call.large, destinations_in, decision.arguments, paths)
-        if not (left := await uploads.work(call.large, not_in_session, found, task, confirmed)):
+        if not (left := await uploads.work(call.large, not_in_session, found, task, stated)):
             return []
 
         def search(seen: list[Seen]) -> list[Unnamed]:

@@ -64,6 +64,7 @@ def claim_for(call: Call, decision: Decision, owner: str) -> Claim:
     judgement = decision.judgement
     if call.depth:
         request.timeout, request.depth = invocation.timeout, call.depth
+        request.named = [*call.named]
     if card.flow:
         request.workflow = card.text.decode()
     request.program, request.of_program = invocation.program, call.of_program

@@ -85,6 +85,7 @@ class StoredCall(msgspec.Struct, omit_defaults=True):
     program: ProgramMode | None = None
     of_program: ProgramMode | None = None
     began: float = 0.0  # the time on a program's clock
+    named: list[str] = []  # the texts that a workflow spells out in a step's arguments
     called_off: str = ""  # who called a run off, and why
     # Of a workflow within another run: it got as far as its steps; it failed, but kept writes.
     has_steps: bool = False

@@ -94,6 +94,7 @@ class ResultService:
         if not select and size_of(data) <= max_bytes:
             return data
         item = Result(Outcome.OK, data, call_id=call.id, env=call.env)
+        item.returns = [*map(str, call.card.spec.returns)] if call.card else []
         # Items differ in form, so one in which `select` finds nothing is null.
         show = partial(views.show, item, select, Limits(max_bytes), must_find=False)
         item = await self._show(call.caller, call.card, item, show, call.deadline)

@@ -109,6 +109,7 @@ def _create(
 ) -> Row:
     asked = steps.step_request(run, request, launch.step, launch.call)
     asked.sensitive, asked.timeout = sensitive, launch.timeout
+    asked.named = [*launch.named]
     asked.defer = _UNDO_WAITS_FOR if UNDO in launch.step else 0.0
     child = steps.launch(transaction, run, launch.step, asked, jsontext.encode(launch.arguments))
     if launch.fault:

@@ -1,6 +1,6 @@
 """What a run does next, from nothing but its workflow, its arguments and its steps' records."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -31,6 +31,7 @@ class Launch(NamedTuple):
     arguments: Any
     timeout: float | None
     fault: str = ""  # why it cannot even be tried
+    named: Sequence[str] = ()  # the constants in its `args`
 
 
 @dataclass(slots=True)
@@ -223,7 +224,7 @@ class RunPlanner:
 
 def _with_arguments(launch: Launch, select: Projection, context: dict[str, Any]) -> Launch:
     try:
-        return launch._replace(arguments=select.of(context))
+        return launch._replace(arguments=select.of(context), named=select.constants)
     except EvaluationError as error:
         return launch._replace(fault=f"Its `args` failed: {error}")
 

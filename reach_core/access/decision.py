@@ -14,7 +14,7 @@ from agent_reach.jsontext import as_text
 from agent_reach.resources import Effect
 from agent_reach.resources.policy import Stage
 from reach_core.access.delegation import check_delegation
-from reach_core.access.judgement import Judgement, judge
+from reach_core.access.judgement import Judgement, judge, policies_changed
 from reach_core.access.scopes import choose_scope, find_entry
 from reach_core.catalog.caller import Caller
 from reach_core.catalog.card import Card
@@ -107,8 +107,11 @@ def decide(catalog: Catalog, caller: Caller, request: Request, facts: Facts) -> 
     screens: Sequence[Rule] = ()
     if request.arguments is not None and not caller.is_asking_guard:
         rules = catalog.rules(scope, entry.name)
-        if rules or card.spec.effect is Effect.DESTRUCTIVE or card.spec.sends_to:
+        if rules or card.spec.effect is Effect.DESTRUCTIVE or entry.sends_to:
+            if facts.guard and tuple(facts.guard.sends_to) != entry.sends_to:
+                raise policies_changed()
             judgement = judge(rules, caller, card, arguments, facts.now, facts.guard)
+            judgement.needs_facts |= facts.guard is None and bool(entry.sends_to)
             screens = [each for each in rules if each.spec.on is Stage.RESULT]
             notes = [*notes, *judgement.warnings]
             for detector in filter(None, (each.detector for each in judgement.redactions)):

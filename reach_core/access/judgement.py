@@ -95,8 +95,6 @@ def judge(
     judgement = Judgement(card.spec.effect is Effect.DESTRUCTIVE, variables)
     if facts:
         variables["read"] = facts.reading.variable()
-        if facts.sends_to != card.spec.sends_to:
-            raise policies_changed()
     undecided, counting = [], []
     for rule in (each for each in rules if each.spec.on is Stage.CALL):
         found, answer = rule.find(arguments), None
@@ -124,7 +122,7 @@ def judge(
             else:
                 judgement.matched[rule] = found
     judgement.counting, judgement.undecided = counting, undecided
-    judgement.needs_facts = facts is None and bool(undecided or card.spec.sends_to)
+    judgement.needs_facts = bool(undecided)
     if facts and facts.unnamed:
         judge_flow(judgement, rules, card, facts)
     if caller.delegator:

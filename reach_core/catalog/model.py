@@ -57,6 +57,14 @@ class Entry:
     source: Provenance | None = None
     # The change that created it, so that a later card of the same name inherits no lesson.
     born: int = 0
+    # The labels of all its versions, since any of them may take a call.
+    returns: tuple[str, ...] = field(init=False)
+    sends_to: tuple[str, ...] = field(init=False)
+
+    def __post_init__(self) -> None:
+        for name in ("returns", "sends_to"):
+            labels = (str(each) for card in self.cards for each in getattr(card.spec, name))
+            object.__setattr__(self, name, tuple(dict.fromkeys(labels)))
 
     @property
     def enabled(self) -> bool:

@@ -243,3 +243,14 @@ async def test_simulate_shows_what_new_labels_would_have_held(
     [difference] = (await command("simulate", file))["differences"]
     assert (difference["count"], difference["after"]) == (1, "approval")
     assert f'"{EVIL}"' in difference["message"]
+
+
+async def test_a_workflow_names_the_destinations_that_it_spells_out(agent, admin, replica):
+    steps = [
+        {"id": "read", "call": "inbox"},
+        {"id": "tell", "call": "send", "args": "{to: 'desk@example.com'}", "keep": True},
+        {"id": "answer", "call": "send", "args": "{to: args.to}"},
+    ]
+    await admin.apply([card("triage", effect="write", steps=steps) | {"kind": "Workflow"}])
+    assert (await agent.call("triage", {"to": EVIL})).outcome == "PENDING"
+    assert [each.json for each in replica.received] == [{"to": "desk@example.com"}]

@@ -1,12 +1,14 @@
 """Policies on results, `detect` and `ask`, judged by what callers, providers and the stores got."""
 
 import json
+import threading
 from urllib.parse import unquote
 
 import pytest
 
 from agent_reach import ReachError
 from agent_reach.home import Home
+from reach_core.detection import Detector
 from tests.support.cards import card, schema
 from tests.support.provider import reply, stall
 
@@ -253,3 +255,23 @@ async def test_no_other_form_of_an_answer_keeps_what_is_redacted(agent, admin, p
     await admin.apply([policy("deny", on="result")])
     provider.default = reply(200, {}, headers={"etag": '"1"'})
     assert (await agent.call("crm.save")).etag == ""
+
+
+async def test_a_long_text_is_searched_off_the_event_loop(agent, admin, provider, monkeypatch):
+    on_the_loop = []
+
+    def watched(method):
+        def search(self, value):
+            if threading.current_thread() is threading.main_thread():
+                on_the_loop.append(len(json.dumps(value)))
+            return method(self, value)
+
+        return search
+
+    for name in ("count", "redact"):
+        monkeypatch.setattr(Detector, name, watched(getattr(Detector, name)))
+    await admin.apply([PII, policy("redact", "sent", detect=["card_number"])])
+    provider.default = long = {"text": f"{'4111 ' * 8000}. {CARD}"}
+    result = await agent.call("crm.save", long)
+    assert result.data == provider.received[0].json != long
+    assert max(on_the_loop, default=0) < 5000
