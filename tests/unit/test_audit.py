@@ -2,6 +2,7 @@
 
 import base64
 import json
+from types import SimpleNamespace
 from urllib.parse import quote
 
 import pytest
@@ -42,10 +43,13 @@ def test_a_card_names_sensitive_fields_at_any_depth():
     document = card("x", "http://127.0.0.1:1", input_schema=inputs, sensitive=["home_phone"])
     arguments = {"a": {"deep": 1}, "rows": [{"b": "b", "c": "c", "HomePhone": 5}]}
 
-    shown = shown_arguments(compile_card(parse_card(document)), arguments)
+    def shown(card, arguments):
+        call = SimpleNamespace(card=card, arguments=arguments, undetected=None, sensitive=NONE)
+        return shown_arguments(call)
 
-    assert shown == {"a": "***", "rows": [{"b": "***", "c": "c", "HomePhone": "***"}]}
-    assert shown_arguments(None, {"a": 1}) == {"a": "***"}
+    masked = {"a": "***", "rows": [{"b": "***", "c": "c", "HomePhone": "***"}]}
+    assert shown(compile_card(parse_card(document)), arguments) == masked
+    assert shown(None, {"a": 1}) == {"a": "***"}
 
 
 @settings(derandomize=True, deadline=None)

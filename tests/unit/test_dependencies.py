@@ -19,6 +19,9 @@ LOADED_INDIRECTLY = {
     "tzdata": "zoneinfo reads it on a machine that has no time zones",
 }
 
+# A distribution without code of its own, and the one that it pins.
+SHIPPED_IN = {"pydantic-monty": "pydantic-monty-client"}
+
 
 @cache
 def imports_of(package):
@@ -40,7 +43,7 @@ def modules_of(distribution):
         return set()
     return {
         ".".join([*file.parts[:-1], file.name.partition(".")[0]]).removesuffix(".__init__")
-        for file in metadata.files(distribution)
+        for file in metadata.files(SHIPPED_IN.get(distribution, distribution))
         if file.suffix in (".py", ".so")
     }
 
