@@ -20,6 +20,7 @@ _CUT = "…\nSee `reach alerts` for the rest."
 # brackets become full-width ones, and a zero-width space breaks the others. `stock@1` is left.
 _FULL_WIDTH = str.maketrans("<>", "\uff1c\uff1e")
 _IN_MARKUP = re.compile(r"(?<=\])(?=\()|(?<=@)(?!\d{1,4}\b)")
+_LAST_LINK = re.compile(r"https?://\S*\Z")
 _LONGEST_SUMMARY, _LONGEST_DEDUP_KEY = 1024, 255
 _SEVERITIES = {
     AlertKind.UNRESOLVED_WRITE: "error",
@@ -119,6 +120,8 @@ def _pagerduty(message: WebhookMessage, secret: str, now: float) -> list[Webhook
         if action == "trigger":
             summary = _cut(summary, _LONGEST_SUMMARY)
             body["payload"] = {"summary": summary, "source": f"agent-reach/{workspace}", **payload}
+            if url := payload.get("custom_details", {}).get("url"):
+                body["links"] = [{"href": url, "text": "The call in Agent-Reach"}]
         return WebhookRequest(jsontext.encode(body))
 
     if fields["type"] != "alerts":
@@ -158,7 +161,9 @@ def _bot_text(message: WebhookMessage, most_bytes: int) -> str:
 def _cut(text: str, most_bytes: int) -> str:
     if len(encoded := text.encode()) <= most_bytes:
         return text
-    return encoded[: most_bytes - len(_CUT.encode())].decode(errors="ignore") + _CUT
+    kept = encoded[: most_bytes - len(_CUT.encode())].decode(errors="ignore")
+    # A link ends its line, and part of one leads nowhere.
+    return _LAST_LINK.sub("", kept) + _CUT
 
 
 def _sign(key: bytes, text: bytes) -> str:

@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import quote
 
+from agent_reach.errors import shorten
 from agent_reach.resources.webhook import AlertKind
 from agent_reach.v1.alert_pb2 import Expiry
 from agent_reach.v1.call_pb2 import CallRecord
@@ -12,12 +14,14 @@ from reach_core.catalog.card import digest
 from reach_core.catalog.entry_health import verdict_on
 from reach_core.catalog.health import State
 from reach_core.catalog.model import Catalog
+from reach_core.wording import quoted
 
 # An executor logs drift again every 10 minutes for as long as calls show it.
 DRIFT_ENDS_AFTER = 3600.0
 # A provider may be starting or restarting, so a shorter failure to read its description is no news.
 SOURCE_FAILS_AFTER = 300.0
 _DAY = 86400.0
+_LONGEST_END_USER = 100
 _EXPIRY_LEVELS = ((0, "expired"), (1, "1d"), (7, "7d"), (30, "30d"))
 _EXPIRING = {
     "certificate": "The certificate of {name}",
@@ -43,6 +47,12 @@ class Cards:
             "capabilities": tuple(name.partition("@")[0] for name in names),
             "owners": tuple(sorted({card.spec.owner for card in cards if card} - {""})),
         }
+
+    def page_of(self, call_id: str) -> str:
+        """The console's page of a call. An executor with a public URL goes before one without."""
+        executors = sorted(self.catalog.running("executor"), key=lambda each: not each.direct_http)
+        base = next((each.http for each in executors if each.http), "")
+        return base and f"{base}/calls/{quote(call_id, safe='')}"
 
     def has_entrypoint(self, env: str, subject: str) -> bool:
         name, _, entrypoint = subject.partition("/")
@@ -137,6 +147,15 @@ def expiries(cards: Cards, found: Iterable[Expiry], now: float) -> Detected:
     return Detected(alerts, unknown)
 
 
+def call_in_words(call: CallRecord) -> str:
+    said = f"A call of {call.capability} by {call.principal}"
+    if not call.end_user:
+        return said
+    # A caller chooses this name. It must pass neither for Reach's own words nor for its link.
+    name = quoted(shorten(call.end_user, _LONGEST_END_USER)).replace("://", ":\\/\\/")
+    return f"{said} for the end user {name}"
+
+
 def open_calls(cards: Cards, kind: AlertKind, calls: Iterable[CallRecord]) -> list[Alert]:
     words = (
         "waits for approval: `reach approve {}`."
@@ -147,8 +166,10 @@ def open_calls(cards: Cards, kind: AlertKind, calls: Iterable[CallRecord]) -> li
         Alert(
             kind,
             call.call_id,
-            f"A call of {call.capability} by {call.principal} {words.format(call.call_id)}",
+            f"{call_in_words(call)} {words.format(call.call_id)}",
             principal=call.principal,
+            end_user=call.end_user,
+            url=cards.page_of(call.call_id),
             **cards.about(call.env, call.capability),
         )
         for call in calls

@@ -25,6 +25,9 @@ class Alert(msgspec.Struct, frozen=True):
     owners: tuple[str, ...] = ()
     principal: str = ""
     baseline: float = 0.0
+    end_user: str = ""
+    # The console's page of the call that it is about.
+    url: str = ""
 
     @property
     def key(self) -> str:

@@ -41,6 +41,7 @@ def wanted_by(webhook: Webhook, changes: Sequence[AlertChange]) -> list[AlertCha
 def alerts_message(workspace: str, webhook: str, changes: Sequence[AlertChange]) -> NotifyRequest:
     lines = [
         f"{change.status.upper()} [{change.alert.env or workspace}] {change.alert.summary}"
+        + (f" {change.alert.url}" if change.alert.url else "")
         for change in changes[:_LINES]
     ]
     if len(changes) > _LINES:
@@ -85,6 +86,8 @@ def _shown(change: AlertChange) -> dict[str, Any]:
         "capabilities": alert.capabilities[:_NAMES],
         "owners": alert.owners[:_NAMES],
         "principal": alert.principal,
+        "end_user": alert.end_user,
+        "url": alert.url,
         "since": _moment(change.since),
         "at": _moment(change.at),
     }
