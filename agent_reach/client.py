@@ -10,7 +10,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypedDict, TypeVar, Unpack
 from agent_reach import jsontext
 from agent_reach.connection import Connection, finish, finish_each
 from agent_reach.doing.outcome import Ask, Confirm, Done
-from agent_reach.durations import set_seconds
+from agent_reach.durations import parse_deferral, parse_duration, set_seconds
 from agent_reach.errors import ReachError, Reason, did_you_mean
 from agent_reach.limits import MAX_ARGUMENT_BYTES, SMALL_ARGUMENT_BYTES
 from agent_reach.management import Management
@@ -84,7 +84,8 @@ def _with_options(call: call_pb2.Call, options: CallOptions) -> call_pb2.Call:
             hint = did_you_mean(option, CallOptions.__annotations__)
             raise TypeError(f"A call has no option {option!r}.{hint}")
         if option in ("timeout", "wait", "defer") and isinstance(value, int | float | str):
-            set_seconds(getattr(call, option), value)
+            parse = parse_deferral if option == "defer" else parse_duration
+            set_seconds(getattr(call, option), value, parse)
         elif value is not None and option != "session":
             setattr(call, option, value)
     return call

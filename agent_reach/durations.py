@@ -1,6 +1,7 @@
 """Durations as people write them: 200ms, 1.5s, 30m, 24h, 7d."""
 
 import re
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from agent_reach.errors import ReachError, Reason
@@ -24,6 +25,11 @@ def parse_duration(text: str) -> float:
     return total
 
 
+def parse_deferral(text: str) -> float:
+    """A `defer`, which may also be zero, to turn a card's off."""
+    return 0.0 if text.strip().lower() in ("0", "0s") else parse_duration(text)
+
+
 def format_duration(seconds: float) -> str:
     """The exact form that `parse_duration` reads back."""
     for unit in "dhm":
@@ -42,9 +48,11 @@ def to_seconds(duration: "Duration") -> float:
     return duration.seconds + duration.nanos / 1e9
 
 
-def set_seconds(duration: "Duration", seconds: float | str) -> None:
+def set_seconds(
+    duration: "Duration", seconds: float | str, parse: Callable[[str], float] = parse_duration
+) -> None:
     try:
-        seconds = parse_duration(seconds) if isinstance(seconds, str) else seconds
+        seconds = parse(seconds) if isinstance(seconds, str) else seconds
         if not abs(seconds) <= _LONGEST:
             raise ValueError(f"{seconds} is not a number of seconds up to ten years")
     except ValueError as error:

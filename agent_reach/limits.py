@@ -10,3 +10,5 @@ DEFAULT_MODEL_BYTES = 50_000
 # The least leaves room for an error, its advice and a little data.
 LEAST_MODEL_BYTES, MOST_MODEL_BYTES = 4000, 64 * 1024 * 1024
 MAX_SELECT_CHARACTERS = 2000
+
+LONGEST_DEFERRAL = 7 * 86400.0

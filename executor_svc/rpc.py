@@ -305,6 +305,12 @@ class ExecutorRpc(EventRpc):
         return await self._service.notices.list_expiries(caller, request)
 
     @unary
+    async def NextEndedCalls(
+        self, caller: Caller, request: alert_pb2.NextEndedCallsRequest, _: Context
+    ) -> alert_pb2.NextEndedCallsResponse:
+        return await self._service.ended_calls.next(caller, request)
+
+    @unary
     async def Notify(
         self, caller: Caller, request: alert_pb2.NotifyRequest, _: Context
     ) -> alert_pb2.NotifyResponse:
@@ -343,7 +349,7 @@ def _invocation(call: call_pb2.Call, timeout: float | None, traceparent: str) ->
         traceparent,
         call.expected_version,
         to_seconds(call.wait) if call.HasField("wait") else 0.0,
-        to_seconds(call.defer) if call.HasField("defer") else 0.0,
+        to_seconds(call.defer) if call.HasField("defer") else None,
         timeout,
         view=View(call.select, call.for_model) if call.select or call.for_model else PLAIN,
     )

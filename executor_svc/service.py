@@ -62,6 +62,7 @@ from executor_svc.ledger.resumer import Resumer
 from executor_svc.ledger.row import Row
 from executor_svc.ledger.service import LedgerService
 from executor_svc.ledger.writer import Ledger
+from executor_svc.notices.ended_calls import EndedCalls
 from executor_svc.notices.service import NoticeService
 from executor_svc.observer import Observer
 from executor_svc.obstacles import Obstacles
@@ -168,6 +169,7 @@ class ExecutorService:
         self.learning = LearningService(self.database)
         self.learner = Learner(self.database, mirror, member_id)
         self.notices = NoticeService(mirror, self._guard, self.secrets)
+        self.ended_calls = EndedCalls(self.database)
         self.mail = SqlMail(self.database)
 
     def _make_pipeline(self, observer: Observer) -> Pipeline:

@@ -47,7 +47,8 @@ class Invocation:
     traceparent: str = ""
     expected_version: str = ""
     wait: float = 0.0
-    defer: float = 0.0
+    # None takes the card's.
+    defer: float | None = None
     # The seconds after which its transport gives up without a result, if that is known.
     transport_timeout: float | None = None
     # The trace to join, for a call that Reach makes on behalf of another.

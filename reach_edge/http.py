@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 from starlette.types import Receive, Scope, Send
 
 from agent_reach import jsontext
-from agent_reach.durations import parse_duration
+from agent_reach.durations import parse_deferral, parse_duration
 from agent_reach.errors import ReachError, Reason
 from agent_reach.limits import MAX_ARGUMENT_BYTES, SMALL_ARGUMENT_BYTES
 from agent_reach.reasons import meaning_of
@@ -165,7 +165,9 @@ def _read_options(call: Invocation, query: str) -> None:
                 setattr(call, name, value)
             elif name == "select":
                 call.view = View(value)
-            elif name in ("timeout", "wait", "defer"):
+            elif name == "defer":
+                call.defer = parse_deferral(value)
+            elif name in ("timeout", "wait"):
                 setattr(call, name, parse_duration(value))
             else:
                 raise ValueError(

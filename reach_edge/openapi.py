@@ -89,7 +89,7 @@ def _call() -> Json:
             _parameter("query", "select", _SELECT),
             _parameter("query", "timeout", "Shortens the card's deadline, as in 1.5s."),
             _parameter("query", "wait", "How long to wait for a spent quota, as in 5s."),
-            _parameter("query", "defer", "How long to park a call that must wait, as in 2h."),
+            _parameter("query", "defer", "How long to park a call that must wait, as in 2h, or 0."),
             _parameter("header", "Idempotency-Key", "Names one write. Reuse it to repeat that."),
             _parameter("header", "If-Match", "The `etag` that this call assumes."),
             _parameter("header", "traceparent", "A W3C trace to join."),

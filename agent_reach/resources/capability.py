@@ -4,7 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, StringConstraints, field_validator, model_validator
 
-from agent_reach.limits import LEAST_MODEL_BYTES, MOST_MODEL_BYTES
+from agent_reach.limits import LEAST_MODEL_BYTES, LONGEST_DEFERRAL, MOST_MODEL_BYTES
 from agent_reach.messages import from_plain
 from agent_reach.resources.base import (
     Choice,
@@ -222,6 +222,7 @@ class Capability(Resource):
     retry: Retry | None = None
     breaker: BreakerSettings | None = None
     deadline: Wait | None = None
+    defer: Annotated[Seconds, Field(le=LONGEST_DEFERRAL)] | None = None
     latency_sla: Seconds | None = None
     cost: Annotated[float, Field(ge=0)] = 1.0
     fallback_message: str = ""
@@ -274,6 +275,8 @@ class Capability(Resource):
         for field in for_writes if is_read else ("cache",):
             if getattr(self, field):
                 raise ValueError(f"`{field}` is for {'writes' if is_read else 'reads'} only")
+        if self.defer and self.cache:
+            raise ValueError("give `defer` or `cache`: a call that may be deferred is never cached")
         if self.burst and not self.rate_limit:
             raise ValueError("`burst` needs `rate_limit`")
         if self.burst and self.burst < self.cost:

@@ -1,4 +1,4 @@
-"""Where alerts and weekly reports go."""
+"""Where alerts, the ends of parked calls and weekly reports go."""
 
 import re
 from typing import Annotated, Self
@@ -23,6 +23,7 @@ class AlertKind(Choice):
     UNUSUAL_HOUR = "unusual_hour"
     WEBHOOK = "webhook"
     SOURCE = "source"
+    RESULT = "result"  # a parked call has ended; only for a Webhook that lists it
 
 
 class WebhookFormat(Choice):

@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x61gent_reach/v1/alert.proto\x12\x0e\x61gent_reach.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"V\n\rNotifyRequest\x12\x0f\n\x07webhook\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\x0c\n\x04\x62ody\x18\x03 \x01(\t\x12\x0c\n\x04test\x18\x04 \x01(\x08\x12\x0c\n\x04part\x18\x05 \x01(\r\"O\n\x0eNotifyResponse\x12\r\n\x05\x66\x61ult\x18\x01 \x01(\t\x12\x0e\n\x06status\x18\x02 \x01(\x05\x12\x0f\n\x07refused\x18\x03 \x01(\x08\x12\r\n\x05parts\x18\x04 \x01(\r\"\x15\n\x13ListExpiriesRequest\"@\n\x14ListExpiriesResponse\x12(\n\x08\x65xpiries\x18\x01 \x03(\x0b\x32\x16.agent_reach.v1.Expiry\"\x8a\x01\n\x06\x45xpiry\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0b\n\x03\x65nv\x18\x03 \x01(\t\x12.\n\nexpires_at\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x14\n\x0c\x63\x61pabilities\x18\x05 \x03(\t\x12\x11\n\tprincipal\x18\x06 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x61gent_reach/v1/alert.proto\x12\x0e\x61gent_reach.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"V\n\rNotifyRequest\x12\x0f\n\x07webhook\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\x0c\n\x04\x62ody\x18\x03 \x01(\t\x12\x0c\n\x04test\x18\x04 \x01(\x08\x12\x0c\n\x04part\x18\x05 \x01(\r\"O\n\x0eNotifyResponse\x12\r\n\x05\x66\x61ult\x18\x01 \x01(\t\x12\x0e\n\x06status\x18\x02 \x01(\x05\x12\x0f\n\x07refused\x18\x03 \x01(\x08\x12\r\n\x05parts\x18\x04 \x01(\r\"d\n\x15NextEndedCallsRequest\x12\x0f\n\x07webhook\x18\x01 \x01(\t\x12\x0f\n\x07through\x18\x02 \x01(\x01\x12)\n\x05since\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"B\n\x16NextEndedCallsResponse\x12(\n\x05\x63\x61lls\x18\x01 \x03(\x0b\x32\x19.agent_reach.v1.EndedCall\"\xe5\x01\n\tEndedCall\x12\x10\n\x08position\x18\x01 \x01(\x01\x12(\n\x04time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07\x63\x61ll_id\x18\x03 \x01(\t\x12\x10\n\x08trace_id\x18\x04 \x01(\t\x12\x12\n\ncapability\x18\x05 \x01(\t\x12\x0b\n\x03\x65nv\x18\x06 \x01(\t\x12\x11\n\tprincipal\x18\x07 \x01(\t\x12\x10\n\x08\x65nd_user\x18\x08 \x01(\t\x12\x0f\n\x07outcome\x18\t \x01(\t\x12\x0e\n\x06reason\x18\n \x01(\t\x12\x12\n\ndecided_by\x18\x0b \x01(\t\"\x15\n\x13ListExpiriesRequest\"@\n\x14ListExpiriesResponse\x12(\n\x08\x65xpiries\x18\x01 \x03(\x0b\x32\x16.agent_reach.v1.Expiry\"\x8a\x01\n\x06\x45xpiry\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0b\n\x03\x65nv\x18\x03 \x01(\t\x12.\n\nexpires_at\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x14\n\x0c\x63\x61pabilities\x18\x05 \x03(\t\x12\x11\n\tprincipal\x18\x06 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -26,10 +26,16 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_NOTIFYREQUEST']._serialized_end=165
   _globals['_NOTIFYRESPONSE']._serialized_start=167
   _globals['_NOTIFYRESPONSE']._serialized_end=246
-  _globals['_LISTEXPIRIESREQUEST']._serialized_start=248
-  _globals['_LISTEXPIRIESREQUEST']._serialized_end=269
-  _globals['_LISTEXPIRIESRESPONSE']._serialized_start=271
-  _globals['_LISTEXPIRIESRESPONSE']._serialized_end=335
-  _globals['_EXPIRY']._serialized_start=338
-  _globals['_EXPIRY']._serialized_end=476
+  _globals['_NEXTENDEDCALLSREQUEST']._serialized_start=248
+  _globals['_NEXTENDEDCALLSREQUEST']._serialized_end=348
+  _globals['_NEXTENDEDCALLSRESPONSE']._serialized_start=350
+  _globals['_NEXTENDEDCALLSRESPONSE']._serialized_end=416
+  _globals['_ENDEDCALL']._serialized_start=419
+  _globals['_ENDEDCALL']._serialized_end=648
+  _globals['_LISTEXPIRIESREQUEST']._serialized_start=650
+  _globals['_LISTEXPIRIESREQUEST']._serialized_end=671
+  _globals['_LISTEXPIRIESRESPONSE']._serialized_start=673
+  _globals['_LISTEXPIRIESRESPONSE']._serialized_end=737
+  _globals['_EXPIRY']._serialized_start=740
+  _globals['_EXPIRY']._serialized_end=878
 # @@protoc_insertion_point(module_scope)

@@ -91,6 +91,115 @@ class NotifyResponse(_message.Message):
 Global___NotifyResponse: _TypeAlias = NotifyResponse  # noqa: Y015
 
 @_typing.final
+class NextEndedCallsRequest(_message.Message):
+    """Asks for the parked calls that have ended since a Webhook was last told."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WEBHOOK_FIELD_NUMBER: _builtins.int
+    THROUGH_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    webhook: _builtins.str
+    through: _builtins.float
+    """The `position` of the last call that is dealt with. It is stored. Zero keeps the stored one."""
+    @_builtins.property
+    def since(self) -> _timestamp_pb2.Timestamp:
+        """Where to begin, for a Webhook that has never been asked for."""
+
+    def __init__(
+        self,
+        *,
+        webhook: _builtins.str = ...,
+        through: _builtins.float = ...,
+        since: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["since", b"since"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["since", b"since", "through", b"through", "webhook", b"webhook"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NextEndedCallsRequest: _TypeAlias = NextEndedCallsRequest  # noqa: Y015
+
+@_typing.final
+class NextEndedCallsResponse(_message.Message):
+    """Oldest first, and at most 50. The ledger keeps a call for 24 hours after it ends."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CALLS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___EndedCall]: ...
+    def __init__(
+        self,
+        *,
+        calls: _abc.Iterable[Global___EndedCall] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NextEndedCallsResponse: _TypeAlias = NextEndedCallsResponse  # noqa: Y015
+
+@_typing.final
+class EndedCall(_message.Message):
+    """How a parked call ended. It holds no argument, no data and no message."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    POSITION_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    CALL_ID_FIELD_NUMBER: _builtins.int
+    TRACE_ID_FIELD_NUMBER: _builtins.int
+    CAPABILITY_FIELD_NUMBER: _builtins.int
+    ENV_FIELD_NUMBER: _builtins.int
+    PRINCIPAL_FIELD_NUMBER: _builtins.int
+    END_USER_FIELD_NUMBER: _builtins.int
+    OUTCOME_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    DECIDED_BY_FIELD_NUMBER: _builtins.int
+    position: _builtins.float
+    """Unique in the workspace, and larger for a later end."""
+    call_id: _builtins.str
+    trace_id: _builtins.str
+    capability: _builtins.str
+    env: _builtins.str
+    principal: _builtins.str
+    end_user: _builtins.str
+    outcome: _builtins.str
+    """OK, FAILED or UNKNOWN. An UNKNOWN call ends again when it is resolved."""
+    reason: _builtins.str
+    """Empty if it is OK."""
+    decided_by: _builtins.str
+    """Who approved, denied or resolved it, if anyone did."""
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp: ...
+    def __init__(
+        self,
+        *,
+        position: _builtins.float = ...,
+        time: _timestamp_pb2.Timestamp | None = ...,
+        call_id: _builtins.str = ...,
+        trace_id: _builtins.str = ...,
+        capability: _builtins.str = ...,
+        env: _builtins.str = ...,
+        principal: _builtins.str = ...,
+        end_user: _builtins.str = ...,
+        outcome: _builtins.str = ...,
+        reason: _builtins.str = ...,
+        decided_by: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["time", b"time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call_id", b"call_id", "capability", b"capability", "decided_by", b"decided_by", "end_user", b"end_user", "env", b"env", "outcome", b"outcome", "position", b"position", "principal", b"principal", "reason", b"reason", "time", b"time", "trace_id", b"trace_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EndedCall: _TypeAlias = EndedCall  # noqa: Y015
+
+@_typing.final
 class ListExpiriesRequest(_message.Message):
     """Asks when the certificates, credentials and API keys of the caller's environments expire."""
 

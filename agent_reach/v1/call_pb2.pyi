@@ -122,7 +122,7 @@ class Call(_message.Message):
     @_builtins.property
     def defer(self) -> _duration_pb2.Duration:
         """When the call cannot be sent now, park it as PENDING and keep trying for up to this long, at
-        most 7 days. Default: fail.
+        most 7 days. Zero fails at once. Default: the card's `defer`, else zero.
         """
 
     def __init__(

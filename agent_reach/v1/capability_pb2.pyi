@@ -175,6 +175,7 @@ class Capability(_message.Message):
     ALLOW_UNKNOWN_ARGUMENTS_FIELD_NUMBER: _builtins.int
     RETURNS_FIELD_NUMBER: _builtins.int
     SENDS_TO_FIELD_NUMBER: _builtins.int
+    DEFER_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Required. Letters, digits, `_`, `-` and `.`; at most 128 characters."""
     display_name: _builtins.str
@@ -298,6 +299,10 @@ class Capability(_message.Message):
     def sends_to(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The arguments that say where data or money goes, by dotted path; at most 32."""
 
+    @_builtins.property
+    def defer(self) -> _duration_pb2.Duration:
+        """The `defer` of callers who pass none; at most 7 days. Default: their calls fail at once."""
+
     def __init__(
         self,
         *,
@@ -344,10 +349,11 @@ class Capability(_message.Message):
         allow_unknown_arguments: _builtins.bool = ...,
         returns: _abc.Iterable[_builtins.str] | None = ...,
         sends_to: _abc.Iterable[_builtins.str] | None = ...,
+        defer: _duration_pb2.Duration | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_burst", b"_burst", "_cost", b"_cost", "_enabled", b"_enabled", "breaker", b"breaker", "burst", b"burst", "cache", b"cache", "cost", b"cost", "deadline", b"deadline", "enabled", b"enabled", "freshness", b"freshness", "latency_sla", b"latency_sla", "probe", b"probe", "refusal", b"refusal", "result", b"result", "retry", b"retry", "verify", b"verify"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_burst", b"_burst", "_cost", b"_cost", "_enabled", b"_enabled", "breaker", b"breaker", "burst", b"burst", "cache", b"cache", "cost", b"cost", "deadline", b"deadline", "defer", b"defer", "enabled", b"enabled", "freshness", b"freshness", "latency_sla", b"latency_sla", "probe", b"probe", "refusal", b"refusal", "result", b"result", "retry", b"retry", "verify", b"verify"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_burst", b"_burst", "_cost", b"_cost", "_enabled", b"_enabled", "allow_unknown_arguments", b"allow_unknown_arguments", "alternatives", b"alternatives", "breaker", b"breaker", "burst", b"burst", "cache", b"cache", "cost", b"cost", "deadline", b"deadline", "description", b"description", "display_name", b"display_name", "effect", b"effect", "enabled", b"enabled", "entrypoints", b"entrypoints", "env", b"env", "examples", b"examples", "fallback_message", b"fallback_message", "freshness", b"freshness", "input_schema", b"input_schema", "invalidates", b"invalidates", "latency_sla", b"latency_sla", "lock", b"lock", "name", b"name", "normalize", b"normalize", "not_for", b"not_for", "output_schema", b"output_schema", "owner", b"owner", "probe", b"probe", "rate_limit", b"rate_limit", "refusal", b"refusal", "repeats", b"repeats", "require_end_user", b"require_end_user", "require_key", b"require_key", "requires", b"requires", "result", b"result", "retry", b"retry", "returns", b"returns", "scopes", b"scopes", "sends_to", b"sends_to", "sensitive", b"sensitive", "steps", b"steps", "successor", b"successor", "verify", b"verify", "version", b"version", "visible_to", b"visible_to"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_burst", b"_burst", "_cost", b"_cost", "_enabled", b"_enabled", "allow_unknown_arguments", b"allow_unknown_arguments", "alternatives", b"alternatives", "breaker", b"breaker", "burst", b"burst", "cache", b"cache", "cost", b"cost", "deadline", b"deadline", "defer", b"defer", "description", b"description", "display_name", b"display_name", "effect", b"effect", "enabled", b"enabled", "entrypoints", b"entrypoints", "env", b"env", "examples", b"examples", "fallback_message", b"fallback_message", "freshness", b"freshness", "input_schema", b"input_schema", "invalidates", b"invalidates", "latency_sla", b"latency_sla", "lock", b"lock", "name", b"name", "normalize", b"normalize", "not_for", b"not_for", "output_schema", b"output_schema", "owner", b"owner", "probe", b"probe", "rate_limit", b"rate_limit", "refusal", b"refusal", "repeats", b"repeats", "require_end_user", b"require_end_user", "require_key", b"require_key", "requires", b"requires", "result", b"result", "retry", b"retry", "returns", b"returns", "scopes", b"scopes", "sends_to", b"sends_to", "sensitive", b"sensitive", "steps", b"steps", "successor", b"successor", "verify", b"verify", "version", b"version", "visible_to", b"visible_to"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__burst: _TypeAlias = _typing.Literal["burst"]  # noqa: Y015
     _WhichOneofArgType__burst: _TypeAlias = _typing.Literal["_burst", b"_burst"]  # noqa: Y015

@@ -125,6 +125,11 @@ class ExecutorServiceStub(object):
                 request_serializer=agent__reach_dot_v1_dot_alert__pb2.ListExpiriesRequest.SerializeToString,
                 response_deserializer=agent__reach_dot_v1_dot_alert__pb2.ListExpiriesResponse.FromString,
                 _registered_method=True)
+        self.NextEndedCalls = channel.unary_unary(
+                '/agent_reach.v1.ExecutorService/NextEndedCalls',
+                request_serializer=agent__reach_dot_v1_dot_alert__pb2.NextEndedCallsRequest.SerializeToString,
+                response_deserializer=agent__reach_dot_v1_dot_alert__pb2.NextEndedCallsResponse.FromString,
+                _registered_method=True)
         self.AppendEvents = channel.unary_unary(
                 '/agent_reach.v1.ExecutorService/AppendEvents',
                 request_serializer=agent__reach_dot_v1_dot_executor__pb2.AppendEventsRequest.SerializeToString,
@@ -333,6 +338,13 @@ class ExecutorServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def NextEndedCalls(self, request, context):
+        """For the prober: returns the ends of parked calls that a Webhook has yet to be told of.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def AppendEvents(self, request, context):
         """For the router and the prober: adds their events to the log.
         """
@@ -535,6 +547,11 @@ def add_ExecutorServiceServicer_to_server(servicer, server):
                     servicer.ListExpiries,
                     request_deserializer=agent__reach_dot_v1_dot_alert__pb2.ListExpiriesRequest.FromString,
                     response_serializer=agent__reach_dot_v1_dot_alert__pb2.ListExpiriesResponse.SerializeToString,
+            ),
+            'NextEndedCalls': grpc.unary_unary_rpc_method_handler(
+                    servicer.NextEndedCalls,
+                    request_deserializer=agent__reach_dot_v1_dot_alert__pb2.NextEndedCallsRequest.FromString,
+                    response_serializer=agent__reach_dot_v1_dot_alert__pb2.NextEndedCallsResponse.SerializeToString,
             ),
             'AppendEvents': grpc.unary_unary_rpc_method_handler(
                     servicer.AppendEvents,
@@ -1055,6 +1072,33 @@ class ExecutorService(object):
             '/agent_reach.v1.ExecutorService/ListExpiries',
             agent__reach_dot_v1_dot_alert__pb2.ListExpiriesRequest.SerializeToString,
             agent__reach_dot_v1_dot_alert__pb2.ListExpiriesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def NextEndedCalls(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/agent_reach.v1.ExecutorService/NextEndedCalls',
+            agent__reach_dot_v1_dot_alert__pb2.NextEndedCallsRequest.SerializeToString,
+            agent__reach_dot_v1_dot_alert__pb2.NextEndedCallsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -80,6 +80,8 @@ class ExecutorServiceStub:
     """Returns calls rolled up by capability and principal, at a cost that the log's size does not set."""
     ListExpiries: _grpc.UnaryUnaryMultiCallable[_alert_pb2.ListExpiriesRequest, _alert_pb2.ListExpiriesResponse]
     """Says when the workspace's certificates and credentials expire."""
+    NextEndedCalls: _grpc.UnaryUnaryMultiCallable[_alert_pb2.NextEndedCallsRequest, _alert_pb2.NextEndedCallsResponse]
+    """For the prober: returns the ends of parked calls that a Webhook has yet to be told of."""
     AppendEvents: _grpc.UnaryUnaryMultiCallable[_executor_pb2.AppendEventsRequest, _executor_pb2.AppendEventsResponse]
     """For the router and the prober: adds their events to the log."""
     ListLessons: _grpc.UnaryUnaryMultiCallable[_learning_pb2.ListLessonsRequest, _learning_pb2.ListLessonsResponse]
@@ -164,6 +166,8 @@ class ExecutorServiceAsyncStub(ExecutorServiceStub):
     """Returns calls rolled up by capability and principal, at a cost that the log's size does not set."""
     ListExpiries: _aio.UnaryUnaryMultiCallable[_alert_pb2.ListExpiriesRequest, _alert_pb2.ListExpiriesResponse]  # type: ignore[assignment]
     """Says when the workspace's certificates and credentials expire."""
+    NextEndedCalls: _aio.UnaryUnaryMultiCallable[_alert_pb2.NextEndedCallsRequest, _alert_pb2.NextEndedCallsResponse]  # type: ignore[assignment]
+    """For the prober: returns the ends of parked calls that a Webhook has yet to be told of."""
     AppendEvents: _aio.UnaryUnaryMultiCallable[_executor_pb2.AppendEventsRequest, _executor_pb2.AppendEventsResponse]  # type: ignore[assignment]
     """For the router and the prober: adds their events to the log."""
     ListLessons: _aio.UnaryUnaryMultiCallable[_learning_pb2.ListLessonsRequest, _learning_pb2.ListLessonsResponse]  # type: ignore[assignment]
@@ -341,6 +345,14 @@ class ExecutorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_alert_pb2.ListExpiriesResponse, _abc.Awaitable[_alert_pb2.ListExpiriesResponse]]:
         """Says when the workspace's certificates and credentials expire."""
+
+    @_abc_1.abstractmethod
+    def NextEndedCalls(
+        self,
+        request: _alert_pb2.NextEndedCallsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_alert_pb2.NextEndedCallsResponse, _abc.Awaitable[_alert_pb2.NextEndedCallsResponse]]:
+        """For the prober: returns the ends of parked calls that a Webhook has yet to be told of."""
 
     @_abc_1.abstractmethod
     def AppendEvents(

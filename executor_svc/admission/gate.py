@@ -159,7 +159,8 @@ class Gate:
         # A timeout that is no time at all is the caller's mistake, and the pipeline says so.
         if invocation.timeout is not None and invocation.timeout > 0:
             allowed = min(allowed, invocation.timeout)
-        queue = self._writes if invocation.defer or (card and not card.is_read) else self._reads
+        is_recorded = invocation.defer or (card and (card.spec.defer or not card.is_read))
+        queue = self._writes if is_recorded else self._reads
         wait = longest_wait(allowed)
         queue.add(held, caller.workspace, caller.principal, _size(call), call.started + wait)
         if invocation.disconnected and (queue is self._writes or wait > _UNWATCHED_WAIT):

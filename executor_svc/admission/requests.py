@@ -4,7 +4,7 @@ from typing import Any
 
 from agent_reach import jsontext
 from agent_reach.errors import ReachError, Reason, Violation
-from agent_reach.limits import MAX_ARGUMENT_BYTES, TOO_LARGE
+from agent_reach.limits import LONGEST_DEFERRAL, MAX_ARGUMENT_BYTES, TOO_LARGE
 from reach_core.catalog.inputs import invalid_arguments
 from reach_core.executor_api import Invocation
 from reach_core.expressions import selection
@@ -12,7 +12,6 @@ from reach_core.value_count import MAX_ARGUMENT_VALUES, check_values
 
 MAX_KEY_CHARACTERS = 255
 MAX_INTENT_CHARACTERS = 4000
-LONGEST_DEFERRAL = 7 * 86400.0
 
 
 def read_request(call: Invocation) -> dict[str, Any]:
@@ -22,7 +21,7 @@ def read_request(call: Invocation) -> dict[str, Any]:
         raise _bad(f"A key or an expected version has at most {MAX_KEY_CHARACTERS} characters.")
     if version and not (version.isascii() and version.isprintable()):
         raise _bad("An expected version is printable ASCII, as an ETag is.")
-    if not 0 <= call.defer <= LONGEST_DEFERRAL:
+    if not 0 <= (call.defer or 0) <= LONGEST_DEFERRAL:
         raise _bad("A call can be deferred for at most 7 days.")
     if call.view.select:
         selection(call.view.select)

@@ -127,6 +127,8 @@ class Admission:
         card = call.card = decision.card
         call.version, call.arguments = card.spec.version, decision.arguments
         call.warnings = list(decision.notes)
+        if card.spec.defer and invocation.defer is None and card.is_tool and _can_follow(call):
+            invocation.defer = card.spec.defer
         allowed = card.deadline if invocation.timeout is None else invocation.timeout
         call.deadline = call.started + min(card.deadline, allowed)
         if dialogue := invocation.dialogue:
@@ -151,6 +153,15 @@ class Admission:
         allowed = card.deadline if invocation.timeout is None else invocation.timeout
         call.deadline = call.started + min(LONGEST_DEADLINE, allowed)
         return Decision(scope, Entry(card.name, 1, card), card, call.arguments, [], [], None, None)
+
+
+def _can_follow(call: Call) -> bool:
+    """Whether its caller can come back for the result. Reach's own calls need theirs now."""
+    dialogue = call.invocation.dialogue
+    # A parked call starts again, without a stream's reader or the answers to a server's questions.
+    if call.emit or (dialogue and dialogue.round):
+        return False
+    return call.mode in (Mode.DIRECT, Mode.DRY) and not (call.depth or call.of_program)
 
 
 def _require_read(decision: Decision, caller: Caller) -> None:

@@ -16,7 +16,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "11"
+REVISION = "12"
 
 metadata = MetaData()
 
@@ -33,6 +33,7 @@ store = Table(
 
 _OPEN, _SETTLED = text("settled IS NULL"), text("settled IS NOT NULL")
 _A_STEP = text("parent IS NOT NULL")
+_ENDED = text("parked_end IS NOT NULL")
 UNANSWERED = text("unanswered = 1")
 _LOCKING = text("settled IS NULL AND lock IS NOT NULL")
 PARKED = text("waiting_for <> ''")
@@ -72,6 +73,9 @@ calls = Table(
     Column("step", Text, nullable=False),
     Column("unanswered", Integer, nullable=False, server_default="0"),
     Column("replays", Integer, nullable=False, server_default="0"),
+    Column("was_parked", Integer, nullable=False, server_default="0"),
+    Column("parked_end", Double),
+    Index("calls_ended", "workspace", "parked_end", sqlite_where=_ENDED, postgresql_where=_ENDED),
     Index("calls_unanswered", "fingerprint", sqlite_where=UNANSWERED, postgresql_where=UNANSWERED),
     Index("calls_by_parent", "parent", sqlite_where=_A_STEP, postgresql_where=_A_STEP),
     Index("calls_by_key", "key", unique=True),
@@ -85,6 +89,15 @@ calls = Table(
     Index("calls_by_until", "until", sqlite_where=PARKED, postgresql_where=PARKED),
     Index("calls_waiting", "workspace", "principal", sqlite_where=PARKED, postgresql_where=PARKED),
     Index("calls_by_settled", "settled", sqlite_where=_SETTLED, postgresql_where=_SETTLED),
+)
+
+# The `parked_end` of the last call that each webhook was told of; see `notices/ended_calls.py`.
+result_cursors = Table(
+    "result_cursors",
+    metadata,
+    Column("workspace", Text, primary_key=True),
+    Column("webhook", Text, primary_key=True),
+    Column("position", Double, nullable=False),
 )
 
 # `ledger/lock_queues.py` says how they are served.

@@ -56,7 +56,7 @@ def claim_for(call: Call, decision: Decision, owner: str) -> Claim:
         shown_arguments(call),
         shown_intent(card, decision.arguments, invocation.intent, call.sensitive),
         invocation.expected_version,
-        invocation.defer,
+        invocation.defer or 0.0,
     )
     request.request_id = invocation.request_id
     if (dialogue := invocation.dialogue) and dialogue.round:
@@ -96,7 +96,7 @@ def claim_for(call: Call, decision: Decision, owner: str) -> Claim:
     draft.request = jsontext.encode(request).decode()
     seconds = call.deadline - monotonic() + CLAIM_MARGIN
     seconds += max((each.spec.timeout for each in decision.screens if each.spec.ask), default=0.0)
-    wanted = Claim(draft, owner, seconds, judgement, card.allows_repeats, invocation.defer)
+    wanted = Claim(draft, owner, seconds, judgement, card.allows_repeats, request.defer)
     wanted.repeated = repeated_call(invocation.idempotency_key)
     wanted.continues, wanted.of_program = request.continues, call.of_program
     if dialogue and not (card.is_tool or invocation.listener or request.continues):

@@ -141,6 +141,9 @@ class Row(msgspec.Struct, gc=False):
     # Two facts, since news of a hang-up may come after a retry has had the result.
     unanswered: int = 0  # its own caller hung up
     replays: int = 0  # how many later calls received its OK
+    was_parked: int = 0  # a caller has been told PENDING
+    # When such a call last ended. It is unique in its workspace, and grows with each commit.
+    parked_end: float | None = None
 
     @property
     def is_unseen(self) -> bool:
@@ -195,12 +198,16 @@ class Row(msgspec.Struct, gc=False):
     def park(self, waiting_for: str, why: str, wake_at: float) -> None:
         self._move(CallState.WAITING)
         self.waiting_for, self.claimed, self.wake_at = waiting_for, None, min(wake_at, self.until)
+        # Every run waits for its steps, mostly while its caller does; see `rules.mark_parked`.
+        self.was_parked |= not (self.parent or waiting_for in OF_A_RUN)
         result = self.new_result(Outcome.PENDING, waiting_for=waiting_for, note=why)
         self.result = jsontext.encode(result).decode()
 
     def end(self, result: Result, now: float) -> None:
         self._move(CallState(result.outcome))
         self.result, self.wake_at = jsontext.encode(result).decode(), None
+        if self.was_parked:
+            self.parked_end = now
         if self.state == CallState.UNKNOWN:
             return
         self.settled = now

@@ -127,6 +127,8 @@ def claim(wanted: Claim, transaction: Transaction) -> ClaimOutcome:
         row.fingerprint = row.fingerprint or draft.fingerprint
     elif earlier := _by_others_key(wanted, transaction) or _by_content(wanted, transaction):
         _count_if_replayed(earlier, wanted, transaction)
+        if earlier[1].waiting_for in OF_A_RUN:  # its first caller may have lost its executor
+            mark_parked(earlier[1].id, transaction)
         if wanted.queued and draft.lock:
             transaction.leave_queue(draft.lock, draft.id)
         return earlier
@@ -277,6 +279,15 @@ def _note_repeat(wanted: Claim, transaction: Transaction) -> None:
 def mark_unanswered(call_id: str, transaction: Transaction) -> None:
     if (row := transaction.get(call_id)) and not row.unanswered:
         row.unanswered = 1
+        transaction.put(row)
+
+
+def mark_parked(call_id: str, transaction: Transaction) -> None:
+    """A run's caller is told PENDING. The run may have ended since it last looked."""
+    if (row := transaction.get(call_id)) and not (row.was_parked or row.parent):
+        row.was_parked = 1
+        if row.settled is not None:
+            row.parked_end = transaction.now
         transaction.put(row)
 
 

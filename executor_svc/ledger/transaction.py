@@ -141,6 +141,7 @@ class SqlTransaction:
         # Runs with a step that changed after the run itself was last advanced.
         self._runs_to_wake: set[str] = set()
         self._events: list[Event] = []
+        self._last_ends: dict[str, float] = {}
         wanted: dict[str, set[str]] = defaultdict(set)
         self._since = math.inf
         for each in needs:
@@ -210,6 +211,8 @@ class SqlTransaction:
         return count < MAX_WAITING
 
     def put(self, row: Row) -> None:
+        if row.parked_end == self.now:
+            row.parked_end = self._next_end(row.workspace)
         self._hold(row)
         self._unwritten[row.id] = None
         self.changed.add(row.id)
@@ -235,6 +238,14 @@ class SqlTransaction:
             waking = update(calls).where(c.id.in_(self._runs_to_wake), _OPEN)
             self._connection.execute(waking.values(wake_at=self.now))
         insert_events(self._connection, self._events)
+
+    def _next_end(self, workspace: str) -> float:
+        """Later than every other, though one step ends many calls or the clock has stopped."""
+        if (last := self._last_ends.get(workspace)) is None:
+            ended = c.workspace == workspace, c.parked_end.is_not(None)
+            last = self._connection.scalar(select(func.max(c.parked_end)).where(*ended)) or 0.0
+        self._last_ends[workspace] = max(self.now, last + 1e-6)
+        return self._last_ends[workspace]
 
     def _give_turns(self, locks: set[str]) -> None:
         self._load("locks", locks)

@@ -125,7 +125,8 @@ def _pagerduty(message: WebhookMessage, secret: str, now: float) -> list[Webhook
         return WebhookRequest(jsontext.encode(body))
 
     if fields["type"] != "alerts":
-        return [event(message.id, "trigger", _text(message), {"severity": "info"})]
+        details = {"custom_details": fields["data"]["result"]} if "result" in fields["data"] else {}
+        return [event(message.id, "trigger", _text(message), {"severity": "info", **details})]
     return [
         event(
             alert["key"],

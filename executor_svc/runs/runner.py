@@ -11,7 +11,7 @@ from agent_reach.results import Outcome, Result
 from executor_svc.context import Call
 from executor_svc.db.database import StoreUnavailable
 from executor_svc.db.tables import calls
-from executor_svc.ledger import queries
+from executor_svc.ledger import queries, rules
 from executor_svc.ledger.row import CHILDREN, Row
 from executor_svc.ledger.transaction import Needs
 from executor_svc.ledger.writer import Ledger
@@ -47,6 +47,15 @@ class Runner:
 
     async def begin(self, call: Call, owner: str, send: Send) -> Result:
         """The result once the run ends or must wait; PENDING if its caller cannot wait so long."""
+        result = await self._start(call, owner, send)
+        if result.outcome is Outcome.PENDING and not call.depth:
+            try:
+                await self._ledger.on(call.id, rules.mark_parked)
+            except StoreUnavailable:
+                self._ledger.queue_retry(call.id, rules.mark_parked)
+        return result
+
+    async def _start(self, call: Call, owner: str, send: Send) -> Result:
         pending = call.result(Outcome.PENDING)
         pending.waiting_for = CHILDREN
         try:

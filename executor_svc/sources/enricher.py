@@ -144,7 +144,7 @@ class Enricher:
         if self._model_card is None:
             raise ReachError(Reason.NOT_FOUND, f"There is no card {self.model}.")
         require_model(self._model_card)
-        call = Invocation(self.model, jsontext.encode(arguments), self._key.env)
+        call = Invocation(self.model, jsontext.encode(arguments), self._key.env, defer=0.0)
         return await self._invoke(self._caller, call)
 
     async def _save(self, batch: Sequence[Examples]) -> None:

@@ -1,5 +1,6 @@
 """Alerts about health states, schema drift, expiries and open calls. Free of I/O."""
 
+import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -7,14 +8,13 @@ from urllib.parse import quote
 
 from agent_reach.errors import shorten
 from agent_reach.resources.webhook import AlertKind
-from agent_reach.v1.alert_pb2 import Expiry
+from agent_reach.v1.alert_pb2 import EndedCall, Expiry
 from agent_reach.v1.call_pb2 import CallRecord
 from prober_svc.alerts.firing import Alert, Detected, key_of
 from reach_core.catalog.card import digest
 from reach_core.catalog.entry_health import verdict_on
 from reach_core.catalog.health import State
 from reach_core.catalog.model import Catalog
-from reach_core.wording import quoted
 
 # An executor logs drift again every 10 minutes for as long as calls show it.
 DRIFT_ENDS_AFTER = 3600.0
@@ -147,13 +147,28 @@ def expiries(cards: Cards, found: Iterable[Expiry], now: float) -> Detected:
     return Detected(alerts, unknown)
 
 
-def call_in_words(call: CallRecord) -> str:
+def call_in_words(call: CallRecord | EndedCall) -> str:
     said = f"A call of {call.capability} by {call.principal}"
     if not call.end_user:
         return said
     # A caller chooses this name. It must pass neither for Reach's own words nor for its link.
-    name = quoted(shorten(call.end_user, _LONGEST_END_USER)).replace("://", ":\\/\\/")
+    quoted = json.dumps(shorten(call.end_user, _LONGEST_END_USER), ensure_ascii=False)
+    name = "".join(e if e.isprintable() else json.dumps(e)[1:-1] for e in quoted).replace(
+        "://", ":\\/\\/"
+    )
     return f"{said} for the end user {name}"
+
+
+def ended_call(cards: Cards, call: EndedCall) -> Alert:
+    """As an alert only for a webhook's filters. It never fires, so nothing resolves it."""
+    why = f" ({call.reason})" if call.reason else ""
+    return Alert(
+        AlertKind.RESULT,
+        call.call_id,
+        f"{call_in_words(call)} ended {call.outcome}{why}.",
+        url=cards.page_of(call.call_id),
+        **cards.about(call.env, call.capability),
+    )
 
 
 def open_calls(cards: Cards, kind: AlertKind, calls: Iterable[CallRecord]) -> list[Alert]:

@@ -2,18 +2,22 @@
 
 import hashlib
 import html
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 from agent_reach import jsontext
 from agent_reach.resources.webhook import AlertKind, Webhook
-from agent_reach.v1.alert_pb2 import NotifyRequest
+from agent_reach.v1.alert_pb2 import EndedCall, NotifyRequest
 from prober_svc.alerts.firing import Alert, AlertChange
 from reach_core.patterns import Patterns
 
 _LINES = 10
 _NAMES = 20
+_OF_A_RESULT = (
+    "call_id", "trace_id", "capability", "env", "principal", "end_user", "outcome", "reason",
+    "decided_by",
+)  # fmt: skip
 _WEEK = 7 * 86400
 _FIRST_MONDAY_MORNING = 4 * 86400 + 8 * 3600
 
@@ -24,6 +28,11 @@ def week_of(now: float) -> int:
 
 
 def wanted_by(webhook: Webhook, changes: Sequence[AlertChange]) -> list[AlertChange]:
+    passes = filter_of(webhook)
+    return [change for change in changes if passes(change.alert)]
+
+
+def filter_of(webhook: Webhook) -> Callable[[Alert], bool]:
     names, envs = Patterns(webhook.capabilities or ()), Patterns(webhook.envs or ["*"])
 
     def passes(alert: Alert) -> bool:
@@ -35,7 +44,7 @@ def wanted_by(webhook: Webhook, changes: Sequence[AlertChange]) -> list[AlertCha
             and (alert.kind, alert.subject) != (AlertKind.WEBHOOK, webhook.name)
         )
 
-    return [change for change in changes if passes(change.alert)]
+    return passes
 
 
 def alerts_message(workspace: str, webhook: str, changes: Sequence[AlertChange]) -> NotifyRequest:
@@ -49,6 +58,14 @@ def alerts_message(workspace: str, webhook: str, changes: Sequence[AlertChange])
     data = {"workspace": workspace, "alerts": [_shown(change) for change in changes]}
     identity = workspace, changes[0].at, changes[-1].at
     return _message(webhook, identity, "alerts", changes[-1].at, "\n".join(lines), data)
+
+
+def result_message(workspace: str, webhook: str, call: EndedCall, about: Alert) -> NotifyRequest:
+    result = {name: getattr(call, name) for name in _OF_A_RESULT} | {"url": about.url}
+    text = f"[{call.env}] {about.summary} {about.url}".rstrip()
+    identity, at = (workspace, call.call_id, call.position), call.time.ToMicroseconds() / 1e6
+    data = {"workspace": workspace, "result": result}
+    return _message(webhook, identity, AlertKind.RESULT.value, at, text, data)
 
 
 def report_message(

@@ -13,6 +13,7 @@ from agent_reach.v1.alert_pb2 import NotifyRequest, NotifyResponse
 from prober_svc.alerts.alert_log import AlertLog, Progress
 from prober_svc.alerts.firing import AlertChange
 from prober_svc.alerts.messages import alerts_message, report_message, wanted_by, week_of
+from prober_svc.alerts.results import ResultQueue
 from prober_svc.context import ProberContext
 from prober_svc.reports.service import ReportService
 
@@ -47,6 +48,7 @@ class Outbox:
         self._clock = clock
         self._alert_log = AlertLog(context, workspace)
         self._queue: deque[AlertChange] = deque(maxlen=_MOST_QUEUED)
+        self._results = ResultQueue(context, workspace)
         self._failures = 0
 
     def offer(self, changes: Sequence[AlertChange]) -> None:
@@ -60,6 +62,9 @@ class Outbox:
             weekly = self.webhook.weekly_report
             if self._queue:
                 await self._send_alerts()
+            elif result := await self._results.first(self.webhook, self._clock() - GIVE_UP_AFTER):
+                if await self._attempt(result):
+                    self._results.pop()
             elif weekly and self._progress.week < week_of(self._clock()):
                 await self._send_report(weekly.owner)
             else:

@@ -106,7 +106,7 @@ def call(
         expected_version=expected_version,
         timeout=read_duration(timeout, "--timeout"),
         wait=read_duration(wait, "--wait"),
-        defer=read_duration(defer, "--defer"),
+        defer=0.0 if defer in ("0", "0s") else read_duration(defer, "--defer"),
     )
     with connected() as client:
         if dry_run:

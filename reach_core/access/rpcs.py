@@ -54,6 +54,7 @@ RPC_ROLES: dict[str, frozenset[Role]] = {
     "GetStats": OPERATORS | SERVICES,
     "GetUsage": OPERATORS | SERVICES,
     "ListExpiries": OPERATORS | SERVICES,
+    "NextEndedCalls": SERVICES,
     "AppendEvents": SERVICES,
     "ListLessons": OPERATORS,
     "ForgetLessons": OPERATORS,

@@ -232,3 +232,12 @@ async def test_a_webhook_gets_the_shown_message(
 
     await eventually(listed)
     assert "Delivered" in await reader.sh("reach alerts")
+
+    results = make_provider()
+    reader.swaps["https://reach.example.com"] = results.url
+    told = {"kind": "Webhook", "name": "ends", "url": results.url, "kinds": ["result"]}
+    told["secret"] = {"file": str(reader.swaps["/run/secrets/hook"])}
+    await admin.apply([told, card("order.erase", provider.url, effect="destructive")])
+    await reader.type(f"reach deny {(await admin.call('order.erase')).call_id}")
+    [sent], shown = await eventually(lambda: results.received), reader.json('"type": "result"')
+    assert sent.json["data"]["result"].keys() == shown["data"]["result"].keys()
