@@ -52,6 +52,7 @@ from executor_svc.delivery.target_state import TargetStates
 from executor_svc.egress.guard import EgressGuard
 from executor_svc.egress.web import GuardedWeb
 from executor_svc.events.log import EventLog
+from executor_svc.events.retention import Retention
 from executor_svc.events.service import EventService
 from executor_svc.guard.memory import ReadMemory
 from executor_svc.guard.stages import Guard
@@ -213,6 +214,7 @@ class ExecutorService:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._lag.run())
             tasks.create_task(self._log.run())
+            tasks.create_task(Retention(self.database).run(self._mirror))
             tasks.create_task(self.guard.memory.run())
             tasks.create_task(self.usage.run())
             tasks.create_task(self.learner.run())

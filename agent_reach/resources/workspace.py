@@ -5,10 +5,11 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from agent_reach.resources.base import Model, Pattern, Resource
+from agent_reach.resources.base import Model, Pattern, Resource, Seconds
 from agent_reach.resources.credential import ExecutorPath
 
 NETWORK_KINDS = ("public", "private", "loopback")
+DEFAULT_RETENTION = 30 * 86400.0
 
 
 def _network(text: str) -> str:
@@ -18,6 +19,12 @@ def _network(text: str) -> str:
         raise ValueError(
             f"{text[:60]!r} is not {', '.join(NETWORK_KINDS)} or a network like 10.1.0.0/16"
         ) from None
+
+
+def _at_least_a_day(seconds: float) -> float:
+    if seconds < 86400:
+        raise ValueError("the audit log is kept for at least 1d; write it in days, like 90d")
+    return seconds
 
 
 class SecretSources(Model):
@@ -32,3 +39,5 @@ class Workspace(Resource):
     egress: list[Annotated[str, AfterValidator(_network)]] | None = None
     # What its credentials may read on the executor. Default: all for `default`, else nothing.
     secrets: SecretSources | None = None
+    # How long its audit log keeps an event. The least is a day, so that `30m` cannot mean months.
+    audit_retention: Annotated[Seconds, AfterValidator(_at_least_a_day)] = DEFAULT_RETENTION

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
 from time import time
 
@@ -13,19 +12,16 @@ from agent_reach import jsontext
 from executor_svc.db.bulk import insert_rows
 from executor_svc.db.connections import ConnectionRow
 from executor_svc.db.database import Database, StoreUnavailable
-from executor_svc.events import queries
 from executor_svc.events.event import Event
 from executor_svc.events.rollup import roll_up
 from reach_core.catalog.caller import Caller, names_of
 
 log = structlog.get_logger()
 
-KEPT_FOR = 30 * 86400.0
 MAX_PENDING_BYTES = 48 * 1024 * 1024
 _ROW_BYTES = 450  # a row in memory, its detail aside
 _FLUSH_INTERVAL = 0.2
 _OUTAGE_INTERVAL = 2.0
-_FORGET_INTERVAL = 60.0
 # The ledger shares the writer thread, so events are written in batches no larger than this.
 _ROWS_AT_ONCE = 512
 
@@ -71,11 +67,9 @@ class EventLog:
         self.append(Event(time(), *who, "", "", "", 0.0, 0.0, detail))
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._keep_forgetting())
-            while True:
-                await asyncio.sleep(_OUTAGE_INTERVAL if self._failing else _FLUSH_INTERVAL)
-                await self.flush()
+        while True:
+            await asyncio.sleep(_OUTAGE_INTERVAL if self._failing else _FLUSH_INTERVAL)
+            await self.flush()
 
     async def flush(self) -> None:
         """Write all that was recorded before now, or keep it if the database is down."""
@@ -86,16 +80,6 @@ class EventLog:
             if self._writing is None or self._writing.done():
                 self._writing = asyncio.create_task(self._write_pending())
             await asyncio.shield(self._writing)
-
-    async def forget_old(self) -> None:
-        older_than = await self._database.now() - KEPT_FOR
-        await delete_in_batches(self._database, partial(queries.forget, older_than))
-
-    async def _keep_forgetting(self) -> None:
-        while True:
-            await asyncio.sleep(_FORGET_INTERVAL)
-            with suppress(StoreUnavailable):
-                await self.forget_old()
 
     async def _write_pending(self) -> None:
         try:

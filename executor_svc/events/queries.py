@@ -1,4 +1,4 @@
-"""Reading the event log, and forgetting what is old."""
+"""Reading the event log."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,6 @@ from sqlalchemy import (
     Text,
     TextClause,
     and_,
-    delete,
     false,
     func,
     literal_column,
@@ -146,11 +145,6 @@ def groups(conditions: Conditions, limit: int, connection: Connection) -> Sequen
     )
     query = query.where(*conditions).group_by(capability, c.reason)
     return connection.execute(query.order_by(size.desc(), capability, c.reason).limit(limit)).all()
-
-
-def forget(older_than: float, limit: int, connection: Connection) -> int:
-    old = select(c.id).where(c.time < older_than).order_by(c.time).limit(limit)
-    return connection.execute(delete(events).where(c.id.in_(old))).rowcount
 
 
 def _matches(column: ColumnElement[str], pattern: str) -> ColumnElement[bool]:

@@ -10,6 +10,7 @@ PER_CARD_AND_CALLER = 10
 PER_CALLER = 2000
 PER_PRINCIPAL = 5000
 KEPT_FOR = 90 * 86400.0
+FINDS_KEPT_FOR = 30 * 86400.0
 
 
 def surplus(lessons: Iterable[tuple[K, str, str]]) -> list[K]:

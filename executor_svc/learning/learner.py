@@ -87,7 +87,8 @@ class Learner:
     async def expire(self, now: float) -> None:
         unused = [lessons.c.last_time < now - bounds.KEPT_FOR]
         await self._database.write(partial(store.forget, unused))
-        await log.delete_in_batches(self._database, partial(_delete_finds, now - log.KEPT_FOR))
+        old_finds = partial(_delete_finds, now - bounds.FINDS_KEPT_FOR)
+        await log.delete_in_batches(self._database, old_finds)
 
     def _leads(self) -> bool:
         """A mirror that is cut off cannot tell what is gone."""

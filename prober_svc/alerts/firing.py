@@ -8,7 +8,7 @@ import msgspec
 
 from agent_reach.resources.webhook import AlertKind
 
-# The event log keeps 30 days, so an alert that still fires is recorded again every week.
+# The event log may keep only 30 days, so an alert that still fires is recorded again every week.
 RECORD_AGAIN = 7 * 86400.0
 
 

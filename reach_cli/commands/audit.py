@@ -113,7 +113,8 @@ def trace(
     if not events:
         raise ReachError(
             Reason.NOT_FOUND,
-            f"There is no call or trace {id_!r} in your environments. Events are kept for 30 days.",
+            f"There is no call or trace {id_!r} in your environments. "
+            "Events are kept for the workspace's `audit_retention`, 30 days by default.",
         )
     more, events = len(events) > _LONGEST_TRACE, sorted(events[:_LONGEST_TRACE], key=start_of)
     if as_json:

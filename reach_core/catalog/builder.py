@@ -90,11 +90,7 @@ class CatalogBuilder:
                     touched.add(place)
                 case Kind.WORKSPACE:
                     # An unreadable workspace allows nothing, since the defaults are wider.
-                    locked_down = (
-                        Workspace(name=key.name, egress=[], secrets=SecretSources())
-                        if text
-                        else None
-                    )
+                    locked_down = _locked_down(key.name) if text else None
                     draft.set(
                         "workspaces", key.name, _read(key, text, _as(Workspace)) or locked_down
                     )
@@ -167,6 +163,12 @@ class CatalogBuilder:
         }
         promoted = entries.get(self._promoted.get((key.workspace, key.env, key.name), -1))
         return Listing(entries, promoted or entries[min(entries)]) if entries else None
+
+
+def _locked_down(name: str) -> Workspace:
+    """It also keeps its audit log, since it may have asked for longer than the default."""
+    fields = {"name": name, "egress": [], "secrets": SecretSources(), "audit_retention": "3650d"}
+    return Workspace.model_validate(fields)
 
 
 def _entry(key: Key, number: int, major: _Major) -> Entry:

@@ -10,12 +10,14 @@ from functools import partial
 import pytest
 
 from agent_reach import ReachError
+from agent_reach.resources import Workspace
 from agent_reach.v1 import executor_pb2 as pb
 from agent_reach.v1.event_pb2 import EventFilter
 from executor_svc.db.database import Database
 from executor_svc.events import queries
 from executor_svc.events.event import Event
 from executor_svc.events.log import EventLog, insert_events
+from executor_svc.events.retention import Retention
 from reach_cli.main import run
 from tests.support.cards import card, schema
 from tests.support.provider import drop, reply
@@ -174,8 +176,35 @@ async def test_events_outlast_an_outage_within_a_bound_and_are_kept_30_days(data
 
     log.append(event(now - 29 * 86400))
     await log.flush()
-    await log.forget_old()
+    await Retention(store).forget_old({})
     assert await stored() == 1
+    await store.close()
+
+
+async def test_each_workspace_keeps_its_events_as_long_as_it_says(database, monkeypatch):
+    monkeypatch.setattr("executor_svc.events.retention._WINDOW_ROWS", 2)
+    store, now = Database(database), time.time()
+    await store.open()
+    log, retention, ages = EventLog(store), Retention(store), (1, 8, 31, 400)
+    for name in ("short", "long", "deleted"):
+        log.extend([event(now - days * 86400)._replace(workspace=name) for days in ages])
+    log.extend([event(now - d * 86400)._replace(workspace="short", kind="alert") for d in (9, 32)])
+    await log.flush()
+
+    async def left(**settings):
+        named = {name: Workspace(name=name, audit_retention=settings[name]) for name in settings}
+        await retention.forget_old(named)
+        rows = await store.read(lambda c: queries.find([], 100, c))
+        return {
+            name: [round((now - row.time) / 86400) for row in rows if row.workspace == name]
+            for name in {row.workspace for row in rows}
+        }
+
+    kept = {"short": [1, 9], "long": [1, 8, 31], "deleted": [1, 8]}
+    assert await left(short="7d", long="365d") == kept
+    assert await left(short="7d", long="7d") == kept | {"long": [1]}
+    with pytest.raises(ValueError, match="at least 1d"):
+        Workspace(name="typo", audit_retention="6m")
     await store.close()
 
 

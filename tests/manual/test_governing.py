@@ -134,6 +134,7 @@ async def test_a_call_is_listed_exported_and_traced(reader, refund, client_for):
     reader.swaps = {"CALL_ID": result.call_id}
     assert "INVALID_ARGUMENTS" in await reader.sh("reach audit")
     assert result.call_id in Path("week.csv").read_text()
+    await reader.apply("audit_retention")
 
 
 @follows("docs/operate/reports.md")
