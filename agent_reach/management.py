@@ -55,14 +55,16 @@ class Management:
         dry_run: bool = False,
         origins: Sequence[str] = (),
         prune: Iterable[str] = (),
+        probe: bool = False,
     ) -> Changes:
         """Apply resources, all or none, and wait for the cards of each new or changed Source.
 
         `origins` says where each comes from. All else from an origin in `prune` is removed.
+        With `probe`, nothing is applied unless each new or changed card passes its probe.
         If a Source cannot be read, this raises UNAVAILABLE with a violation at its position. All
         is applied even so, and Reach keeps trying.
         """
-        request = pb.ApplyRequest(dry_run=dry_run, prune=prune)
+        request = pb.ApplyRequest(dry_run=dry_run, prune=prune, probe=probe)
         add_documents(request, (e if isinstance(e, Mapping) else _stated(e) for e in resources))
         for resource, origin in zip(request.resources, origins, strict=False):
             resource.origin = origin

@@ -74,7 +74,7 @@ class Pinger:
             task.cancel()
         await asyncio.gather(*self._asking, return_exceptions=True)
 
-    async def ping(self, scope: Scope, target: Target) -> ProbeResponse:
+    async def ping(self, scope: Scope, target: Target, *, is_draft: bool = False) -> ProbeResponse:
         """A failed ping passes if a real call has just succeeded, and keeps only its message."""
         watch = _Stopwatch(self._lag)
         if target.endpoint.plan.ping_path:
@@ -84,6 +84,8 @@ class Pinger:
         if answer.is_rate_limit:  # it is there, and only counts its requests
             answer = Answer(Delivery.ANSWERED)
         is_excusable = answer.reason not in ("", Reason.CREDENTIAL_FAILED)
+        # No call has gone to a draft: those under its name went to the card that it replaces.
+        is_excusable = is_excusable and not is_draft
         if is_excusable and self._has_served(target, watch.started - JUST_SUCCEEDED):
             answer.reason = ""
         return _response(scope, target, answer, watch.started)

@@ -311,6 +311,12 @@ class ExecutorRpc(EventRpc):
         return await self._service.ended_calls.next(caller, request)
 
     @unary
+    async def ProbeDraft(
+        self, caller: Caller, request: pb.ProbeDraftRequest, _: Context
+    ) -> pb.ProbeDraftResponse:
+        return await self._service.probe_draft(caller, request)
+
+    @unary
     async def Notify(
         self, caller: Caller, request: alert_pb2.NotifyRequest, _: Context
     ) -> alert_pb2.NotifyResponse:

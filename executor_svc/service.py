@@ -49,6 +49,7 @@ from executor_svc.delivery.attempt import Attempts
 from executor_svc.delivery.failover import Failover
 from executor_svc.delivery.sender import Sender
 from executor_svc.delivery.target_state import TargetStates
+from executor_svc.drafts import faults_of_draft
 from executor_svc.egress.guard import EgressGuard
 from executor_svc.egress.web import GuardedWeb
 from executor_svc.events.log import EventLog
@@ -83,6 +84,7 @@ from reach_core.access.identity import caller_of
 from reach_core.access.rpcs import require
 from reach_core.catalog.caller import Caller, CallerIdentity
 from reach_core.catalog.mirror import Mirror
+from reach_core.catalog.model import Scope, Target
 from reach_core.executor_api import PLAIN, Budget, Invocation, Remaining, View
 from reach_core.expressions import selection
 from reach_core.loop_lag import LoopLag
@@ -352,10 +354,26 @@ class ExecutorService:
         catalog, ref = self._mirror.catalog, request.target
         if (target := catalog.target(ref)) is None:
             raise ReachError(Reason.NOT_FOUND, "This executor does not know that target.")
-        scope = catalog.scope(ref.workspace, ref.env)
+        return await self._check(catalog.scope(ref.workspace, ref.env), target, request.business)
+
+    async def probe_draft(
+        self, caller: Caller, request: pb.ProbeDraftRequest
+    ) -> pb.ProbeDraftResponse:
+        require(caller, "ProbeDraft")
+
+        def check(scope: Scope, target: Target) -> Awaitable[pb.ProbeResponse]:
+            return self._check(scope, target, bool(target.card.spec.probe), is_draft=True)
+
+        live = await self._mirror.reached(request.revision)
+        records = {each.key: each.json for each in request.records}
+        return pb.ProbeDraftResponse(faults=await faults_of_draft(live, records, check))
+
+    async def _check(
+        self, scope: Scope, target: Target, business: bool, *, is_draft: bool = False
+    ) -> pb.ProbeResponse:
         # A probe has nobody's account, and what a stranger is told proves nothing.
-        if not request.business or is_personal(scope, target):
-            return await self._pinger.ping(scope, target)
+        if not business or is_personal(scope, target):
+            return await self._pinger.ping(scope, target, is_draft=is_draft)
         if not target.card.is_read and self._mirror.silence() > WRITE_WINDOW:
             raise ReachError(Reason.UNAVAILABLE, "Writes are stopped until the registry is back.")
         try:

@@ -127,7 +127,7 @@ class Stack:
             service_key = self._key(settings.service_key, "service.key")
             registry = self.grpc
             connection = await self._connect(registry, service_key, local)
-            authenticator = await self._start_registry(server, service_key)
+            authenticator = await self._start_registry(server, service_key, connection)
         else:
             registry, service_key = self._remote_registry()
             connection = await self._connect(registry, service_key, self.home.addresses())
@@ -218,7 +218,9 @@ class Stack:
                     f"{error.message} --ca, --client-cert and --client-key set the same.",
                 ) from None
 
-    async def _start_registry(self, server: Server, service_key: str) -> Authenticator:
+    async def _start_registry(
+        self, server: Server, service_key: str, connection: Connection
+    ) -> Authenticator:
         from reach_stack.etcd_client import etcd_client
         from reach_stack.local_etcd import EtcdStartFailed, LocalEtcd
         from reach_stack.programs import ProgramUnavailable
@@ -246,7 +248,7 @@ class Stack:
             partial(install_first_keys, store, self.admin_key, service_key), patience
         )
         authenticator = await self._start_mirror(Mirror(StoreFeed(store)))
-        registry = RegistryService(store, authenticator.mirror)
+        registry = RegistryService(store, authenticator.mirror, connection)
         if not settings.etcd:  # its own etcd has one registry at a time, and this is it
             await registry.forget_registries()
         self._spawn(registry.run(compact_etcd=settings.etcd_compact or not settings.etcd))

@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from functools import partial
 
+from agent_reach.connection import Connection
 from agent_reach.durations import set_seconds, to_seconds
 from agent_reach.errors import ReachError, Reason
 from agent_reach.resources import Role, Source
@@ -33,6 +34,7 @@ from registry_svc.differences import differences
 from registry_svc.examples import plan_examples, remove_with_cards
 from registry_svc.housekeeping import run_housekeeping
 from registry_svc.leases import DEFAULT_TTL, HeldLease, Leases
+from registry_svc.probing import probe_plan
 from registry_svc.pruning import note_origins, pruned_keys
 from registry_svc.sessions import open_session
 from registry_svc.source_sync import plan_enrich_fault, plan_sync, read_state, status_of
@@ -48,7 +50,8 @@ _WATCHED_KINDS = {Kind.CAPABILITY, Kind.INSTANCE, Kind.VERDICT}
 
 
 class RegistryService:
-    def __init__(self, store: Store, mirror: Mirror) -> None:
+    def __init__(self, store: Store, mirror: Mirror, connection: Connection) -> None:
+        self._connection = connection
         self._store = store
         self._mirror = mirror
         self._leases = Leases(store, mirror)
@@ -78,6 +81,9 @@ class RegistryService:
             )
 
         is_heavy = bool(request.prune) or any(each.key.kind == Kind.SOURCE for each in submissions)
+        if request.probe:  # between two plans, so that a slow provider holds up no other change
+            draft = await self._change(caller, make_plan, dry_run=True, is_heavy=is_heavy)
+            await probe_plan(self._connection, *draft, [each.key for each in submissions])
         plan, revision = await self._change(
             caller, make_plan, dry_run=request.dry_run, is_heavy=is_heavy
         )

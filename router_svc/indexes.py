@@ -80,6 +80,11 @@ class Indexes:
         """A throwaway index for a simulation, whose cards need not be in the catalog. Blocking."""
         return Indexer(self._embedders, self._store).build(list(_documents(scope, {}).values()))
 
+    @property
+    def models(self) -> tuple[Sequence[Embedder], VectorStore]:
+        """The embedders that have loaded, and their cache."""
+        return self._embedders, self._store
+
     def revision(self, workspace: str) -> int:
         """The revision up to which all of a workspace's cards can be found."""
         return min((slot.revision for slot in self._of(workspace)), default=self._seen)

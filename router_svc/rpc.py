@@ -34,3 +34,9 @@ class RouterRpc(Servicer):
         self, caller: Caller, request: SimulateRequest, _: Context
     ) -> SimulateResponse:
         return await self._service.simulate(caller, request)
+
+    @unary
+    async def FindDuplicates(
+        self, caller: Caller, request: pb.FindDuplicatesRequest, _: Context
+    ) -> pb.FindDuplicatesResponse:
+        return await self._service.find_duplicates(caller, request)

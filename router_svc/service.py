@@ -1,6 +1,7 @@
 """The router, free of any transport."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -8,9 +9,10 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from agent_reach import jsontext
 from agent_reach.connection import Connection
 from agent_reach.errors import ReachError, Reason, shorten
-from agent_reach.resources import Effect, Routing
+from agent_reach.resources import Capability, Effect, Routing, parse_card
 from agent_reach.tools import Format, parse_format
 from agent_reach.v1 import router_pb2 as pb
 from agent_reach.v1.simulation_pb2 import SimulateRequest, SimulateResponse
@@ -23,10 +25,11 @@ from reach_core.catalog.model import Scope
 from reach_core.serving.events import EventSink
 from router_svc.candidates import CandidateBuilder
 from router_svc.executors import Executors
-from router_svc.indexes import WARMING, Indexes
+from router_svc.indexes import WARMING, Indexes, in_background
 from router_svc.learning.boost import ExampleIndex, search_with
 from router_svc.learning.replica import Lessons
 from router_svc.masks import Masks
+from router_svc.quality.duplicates import cure_for, twins_in
 from router_svc.ranking import Fit, Index, Ranking
 from router_svc.ranking.fit import TIE
 from router_svc.ranking.index import Boost
@@ -69,6 +72,7 @@ class RouterService:
         self._tools = ToolLister()
         # It compiles a second catalog, so one at a time.
         self._simulating = asyncio.Lock()
+        self._comparing = asyncio.Lock()
 
     async def run(self) -> None:
         try:
@@ -169,6 +173,28 @@ class RouterService:
         async with self._simulating:
             _, records = await self._mirror.export()
             return await asyncio.to_thread(simulate, caller, records, request, rank)
+
+    async def find_duplicates(
+        self, caller: Caller, request: pb.FindDuplicatesRequest
+    ) -> pb.FindDuplicatesResponse:
+        require(caller, "FindDuplicates")
+        async with self._comparing:
+            return await in_background(partial(self._duplicates, caller, request.cards))
+
+    def _duplicates(self, caller: Caller, documents: Sequence[str]) -> pb.FindDuplicatesResponse:
+        by_env: dict[str, list[Capability]] = defaultdict(list)
+        for text in documents:
+            with suppress(ReachError, ValueError):
+                card = parse_card(jsontext.read_own(text))
+                if card.enabled and caller.reaches(card.env):
+                    by_env[card.env].append(card)
+        response = pb.FindDuplicatesResponse()
+        for env, cards in by_env.items():
+            scope = self._mirror.catalog.scope(caller.workspace, env)
+            for name, twin in twins_in(scope, cards, *self._indexes.models).items():
+                warning = f"It reads almost like {twin}. {cure_for(twin)}"
+                response.duplicates.add(env=env, name=name, warning=warning)
+        return response
 
     async def _rank(
         self, caller: Caller, scope: Scope, intent: str, limit: int, *, calibrating: bool = False

@@ -936,6 +936,58 @@ class ProbeResponse(_message.Message):
 Global___ProbeResponse: _TypeAlias = ProbeResponse  # noqa: Y015
 
 @_typing.final
+class ProbeDraftRequest(_message.Message):
+    """A card that the registry has accepted, and has yet to store."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RECORDS_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
+    revision: _builtins.int
+    """The revision that has all else that it needs."""
+    @_builtins.property
+    def records(self) -> _containers.RepeatedCompositeFieldContainer[_registry_pb2.Record]:
+        """The card, and those of its Credentials that change with it."""
+
+    def __init__(
+        self,
+        *,
+        records: _abc.Iterable[_registry_pb2.Record] | None = ...,
+        revision: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["records", b"records", "revision", b"revision"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ProbeDraftRequest: _TypeAlias = ProbeDraftRequest  # noqa: Y015
+
+@_typing.final
+class ProbeDraftResponse(_message.Message):
+    """What its checks found."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FAULTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def faults(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """One sentence for each entrypoint that did not pass."""
+
+    def __init__(
+        self,
+        *,
+        faults: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["faults", b"faults"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ProbeDraftResponse: _TypeAlias = ProbeDraftResponse  # noqa: Y015
+
+@_typing.final
 class GetObstaclesRequest(_message.Message):
     """Whose calls, and of what."""
 

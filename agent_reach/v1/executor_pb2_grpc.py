@@ -125,6 +125,11 @@ class ExecutorServiceStub(object):
                 request_serializer=agent__reach_dot_v1_dot_alert__pb2.ListExpiriesRequest.SerializeToString,
                 response_deserializer=agent__reach_dot_v1_dot_alert__pb2.ListExpiriesResponse.FromString,
                 _registered_method=True)
+        self.ProbeDraft = channel.unary_unary(
+                '/agent_reach.v1.ExecutorService/ProbeDraft',
+                request_serializer=agent__reach_dot_v1_dot_executor__pb2.ProbeDraftRequest.SerializeToString,
+                response_deserializer=agent__reach_dot_v1_dot_executor__pb2.ProbeDraftResponse.FromString,
+                _registered_method=True)
         self.NextEndedCalls = channel.unary_unary(
                 '/agent_reach.v1.ExecutorService/NextEndedCalls',
                 request_serializer=agent__reach_dot_v1_dot_alert__pb2.NextEndedCallsRequest.SerializeToString,
@@ -333,6 +338,13 @@ class ExecutorServiceServicer(object):
 
     def ListExpiries(self, request, context):
         """Says when the workspace's certificates and credentials expire.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ProbeDraft(self, request, context):
+        """For the registry: checks a card that is not in the catalogue yet.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -547,6 +559,11 @@ def add_ExecutorServiceServicer_to_server(servicer, server):
                     servicer.ListExpiries,
                     request_deserializer=agent__reach_dot_v1_dot_alert__pb2.ListExpiriesRequest.FromString,
                     response_serializer=agent__reach_dot_v1_dot_alert__pb2.ListExpiriesResponse.SerializeToString,
+            ),
+            'ProbeDraft': grpc.unary_unary_rpc_method_handler(
+                    servicer.ProbeDraft,
+                    request_deserializer=agent__reach_dot_v1_dot_executor__pb2.ProbeDraftRequest.FromString,
+                    response_serializer=agent__reach_dot_v1_dot_executor__pb2.ProbeDraftResponse.SerializeToString,
             ),
             'NextEndedCalls': grpc.unary_unary_rpc_method_handler(
                     servicer.NextEndedCalls,
@@ -1072,6 +1089,33 @@ class ExecutorService(object):
             '/agent_reach.v1.ExecutorService/ListExpiries',
             agent__reach_dot_v1_dot_alert__pb2.ListExpiriesRequest.SerializeToString,
             agent__reach_dot_v1_dot_alert__pb2.ListExpiriesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ProbeDraft(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/agent_reach.v1.ExecutorService/ProbeDraft',
+            agent__reach_dot_v1_dot_executor__pb2.ProbeDraftRequest.SerializeToString,
+            agent__reach_dot_v1_dot_executor__pb2.ProbeDraftResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -80,6 +80,8 @@ class ExecutorServiceStub:
     """Returns calls rolled up by capability and principal, at a cost that the log's size does not set."""
     ListExpiries: _grpc.UnaryUnaryMultiCallable[_alert_pb2.ListExpiriesRequest, _alert_pb2.ListExpiriesResponse]
     """Says when the workspace's certificates and credentials expire."""
+    ProbeDraft: _grpc.UnaryUnaryMultiCallable[_executor_pb2.ProbeDraftRequest, _executor_pb2.ProbeDraftResponse]
+    """For the registry: checks a card that is not in the catalogue yet."""
     NextEndedCalls: _grpc.UnaryUnaryMultiCallable[_alert_pb2.NextEndedCallsRequest, _alert_pb2.NextEndedCallsResponse]
     """For the prober: returns the ends of parked calls that a Webhook has yet to be told of."""
     AppendEvents: _grpc.UnaryUnaryMultiCallable[_executor_pb2.AppendEventsRequest, _executor_pb2.AppendEventsResponse]
@@ -166,6 +168,8 @@ class ExecutorServiceAsyncStub(ExecutorServiceStub):
     """Returns calls rolled up by capability and principal, at a cost that the log's size does not set."""
     ListExpiries: _aio.UnaryUnaryMultiCallable[_alert_pb2.ListExpiriesRequest, _alert_pb2.ListExpiriesResponse]  # type: ignore[assignment]
     """Says when the workspace's certificates and credentials expire."""
+    ProbeDraft: _aio.UnaryUnaryMultiCallable[_executor_pb2.ProbeDraftRequest, _executor_pb2.ProbeDraftResponse]  # type: ignore[assignment]
+    """For the registry: checks a card that is not in the catalogue yet."""
     NextEndedCalls: _aio.UnaryUnaryMultiCallable[_alert_pb2.NextEndedCallsRequest, _alert_pb2.NextEndedCallsResponse]  # type: ignore[assignment]
     """For the prober: returns the ends of parked calls that a Webhook has yet to be told of."""
     AppendEvents: _aio.UnaryUnaryMultiCallable[_executor_pb2.AppendEventsRequest, _executor_pb2.AppendEventsResponse]  # type: ignore[assignment]
@@ -345,6 +349,14 @@ class ExecutorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_alert_pb2.ListExpiriesResponse, _abc.Awaitable[_alert_pb2.ListExpiriesResponse]]:
         """Says when the workspace's certificates and credentials expire."""
+
+    @_abc_1.abstractmethod
+    def ProbeDraft(
+        self,
+        request: _executor_pb2.ProbeDraftRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_executor_pb2.ProbeDraftResponse, _abc.Awaitable[_executor_pb2.ProbeDraftResponse]]:
+        """For the registry: checks a card that is not in the catalogue yet."""
 
     @_abc_1.abstractmethod
     def NextEndedCalls(

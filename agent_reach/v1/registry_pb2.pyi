@@ -109,10 +109,15 @@ class ApplyRequest(_message.Message):
     DRY_RUN_FIELD_NUMBER: _builtins.int
     RETURN_RECORDS_FIELD_NUMBER: _builtins.int
     PRUNE_FIELD_NUMBER: _builtins.int
+    PROBE_FIELD_NUMBER: _builtins.int
     dry_run: _builtins.bool
     """Check and report, but change nothing."""
     return_records: _builtins.bool
     """Answer with the records that are written, for the router's Simulate."""
+    probe: _builtins.bool
+    """First check each entrypoint of each new or changed card, with its business probe or else a
+    ping. If one fails or cannot be checked, nothing is applied, and the error is INVALID_RESOURCE.
+    """
     @_builtins.property
     def resources(self) -> _containers.RepeatedCompositeFieldContainer[Global___Resource]:
         """At most 256 KiB each and 64 MiB together."""
@@ -128,10 +133,11 @@ class ApplyRequest(_message.Message):
         dry_run: _builtins.bool = ...,
         return_records: _builtins.bool = ...,
         prune: _abc.Iterable[_builtins.str] | None = ...,
+        probe: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dry_run", b"dry_run", "prune", b"prune", "resources", b"resources", "return_records", b"return_records"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dry_run", b"dry_run", "probe", b"probe", "prune", b"prune", "resources", b"resources", "return_records", b"return_records"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -17,7 +17,7 @@ from agent_reach.v1 import health_pb2 as agent__reach_dot_v1_dot_health__pb2
 from agent_reach.v1 import simulation_pb2 as agent__reach_dot_v1_dot_simulation__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x61gent_reach/v1/router.proto\x12\x0e\x61gent_reach.v1\x1a\x1f\x61gent_reach/v1/capability.proto\x1a\x1b\x61gent_reach/v1/health.proto\x1a\x1f\x61gent_reach/v1/simulation.proto\"\xa3\x01\n\x0cRouteRequest\x12\x0e\n\x06intent\x18\x01 \x01(\t\x12\x0b\n\x03\x65nv\x18\x02 \x01(\t\x12\r\n\x05limit\x18\x03 \x01(\x05\x12-\n\x05known\x18\x04 \x01(\x0b\x32\x1e.agent_reach.v1.KnownArguments\x12\x0f\n\x07\x65xplain\x18\x05 \x01(\x08\x12\x13\n\x0b\x63\x61librating\x18\x06 \x01(\x08\x12\x12\n\nwhole_task\x18\x07 \x01(\x08\"\x1f\n\x0eKnownArguments\x12\r\n\x05names\x18\x01 \x03(\t\"\xb1\x01\n\rRouteResponse\x12\r\n\x05match\x18\x01 \x01(\t\x12-\n\ncandidates\x18\x02 \x03(\x0b\x32\x19.agent_reach.v1.Candidate\x12 \n\x03\x66it\x18\x03 \x01(\x0e\x32\x13.agent_reach.v1.Fit\x12\x0f\n\x07message\x18\x04 \x01(\t\x12\x0e\n\x06router\x18\x05 \x01(\t\x12\x0b\n\x03\x65nv\x18\x06 \x01(\t\x12\x12\n\nconfidence\x18\x07 \x01(\x01\"\x8f\x05\n\tCandidate\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05score\x18\x02 \x01(\x01\x12\x0e\n\x06usable\x18\x03 \x01(\x08\x12\x12\n\nblocked_by\x18\x04 \x01(\t\x12\x17\n\x0f\x62locked_because\x18\x05 \x01(\t\x12\x14\n\x0c\x64isplay_name\x18\x06 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x07 \x01(\t\x12\x0f\n\x07version\x18\x08 \x01(\t\x12&\n\x06\x65\x66\x66\x65\x63t\x18\t \x01(\x0e\x32\x16.agent_reach.v1.Effect\x12\x14\n\x0cinput_schema\x18\n \x01(\t\x12+\n\x06health\x18\x0b \x01(\x0e\x32\x1b.agent_reach.v1.HealthState\x12\x0c\n\x04\x63ost\x18\x0c \x01(\x01\x12\x12\n\nlatency_ms\x18\r \x01(\x05\x12\x19\n\x0csuccess_rate\x18\x0e \x01(\x01H\x00\x88\x01\x01\x12\x11\n\tfallbacks\x18\x0f \x01(\x05\x12\x14\n\x0c\x61lternatives\x18\x10 \x03(\t\x12\x1a\n\x12unmet_dependencies\x18\x11 \x03(\t\x12\x19\n\x11missing_arguments\x18\x12 \x03(\t\x12\x32\n\x0creachability\x18\x13 \x01(\x0b\x32\x1c.agent_reach.v1.Reachability\x12\x19\n\x11may_need_approval\x18\x14 \x01(\x08\x12\x30\n\x0b\x65xplanation\x18\x15 \x01(\x0b\x32\x1b.agent_reach.v1.Explanation\x12\x18\n\x0bretry_after\x18\x16 \x01(\x01H\x01\x88\x01\x01\x12(\n\x08supplies\x18\x17 \x03(\x0b\x32\x16.agent_reach.v1.SupplyB\x0f\n\r_success_rateB\x0e\n\x0c_retry_after\".\n\x06Supply\x12\x12\n\ncapability\x18\x01 \x01(\t\x12\x10\n\x08\x61rgument\x18\x02 \x01(\t\"D\n\x0cReachability\x12\x0f\n\x07\x63ontext\x18\x01 \x01(\x08\x12\x12\n\npermission\x18\x02 \x01(\x08\x12\x0f\n\x07network\x18\x03 \x01(\x08\"u\n\x0b\x45xplanation\x12\x10\n\x08semantic\x18\x01 \x01(\x01\x12\x0f\n\x07keyword\x18\x02 \x01(\x01\x12\x10\n\x08\x65xamples\x18\x03 \x01(\x01\x12\x0f\n\x07not_for\x18\x04 \x01(\x01\x12\r\n\x05terms\x18\x05 \x03(\t\x12\x11\n\tstructure\x18\x06 \x01(\x01\"\xa4\x01\n\x10ListToolsRequest\x12\x0e\n\x06intent\x18\x01 \x01(\t\x12\x0e\n\x06\x66ormat\x18\x02 \x01(\t\x12\x0b\n\x03\x65nv\x18\x03 \x01(\t\x12\r\n\x05limit\x18\x04 \x01(\x05\x12\x11\n\tpage_size\x18\x05 \x01(\x05\x12\x12\n\npage_token\x18\x06 \x01(\t\x12-\n\x05known\x18\x07 \x01(\x0b\x32\x1e.agent_reach.v1.KnownArguments\"o\n\x11ListToolsResponse\x12#\n\x05tools\x18\x01 \x03(\x0b\x32\x14.agent_reach.v1.Tool\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x0b\n\x03\x65nv\x18\x03 \x01(\t\x12\x0f\n\x07message\x18\x04 \x01(\t\"\xf9\x01\n\x04Tool\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\ncapability\x18\x02 \x01(\t\x12\x12\n\ndefinition\x18\x03 \x01(\t\x12\x32\n\x07renamed\x18\x04 \x03(\x0b\x32!.agent_reach.v1.Tool.RenamedEntry\x12\x14\n\x0ckey_argument\x18\x05 \x01(\t\x12(\n\x08supplies\x18\x06 \x03(\x0b\x32\x16.agent_reach.v1.Supply\x12\x17\n\x0fselect_argument\x18\x07 \x01(\t\x1a.\n\x0cRenamedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"%\n\x11\x41waitIndexRequest\x12\x10\n\x08revision\x18\x01 \x01(\x03\"W\n\x12\x41waitIndexResponse\x12\x10\n\x08revision\x18\x01 \x01(\x03\x12\x0e\n\x06router\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\x12\x0f\n\x07warming\x18\x04 \x01(\x08*M\n\x03\x46it\x12\x13\n\x0f\x46IT_UNSPECIFIED\x10\x00\x12\r\n\tFIT_MATCH\x10\x01\x12\x11\n\rFIT_SHORTLIST\x10\x02\x12\x0f\n\x0b\x46IT_NOTHING\x10\x03\x32\xcb\x02\n\rRouterService\x12\x44\n\x05Route\x12\x1c.agent_reach.v1.RouteRequest\x1a\x1d.agent_reach.v1.RouteResponse\x12P\n\tListTools\x12 .agent_reach.v1.ListToolsRequest\x1a!.agent_reach.v1.ListToolsResponse\x12S\n\nAwaitIndex\x12!.agent_reach.v1.AwaitIndexRequest\x1a\".agent_reach.v1.AwaitIndexResponse\x12M\n\x08Simulate\x12\x1f.agent_reach.v1.SimulateRequest\x1a .agent_reach.v1.SimulateResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x61gent_reach/v1/router.proto\x12\x0e\x61gent_reach.v1\x1a\x1f\x61gent_reach/v1/capability.proto\x1a\x1b\x61gent_reach/v1/health.proto\x1a\x1f\x61gent_reach/v1/simulation.proto\"&\n\x15\x46indDuplicatesRequest\x12\r\n\x05\x63\x61rds\x18\x01 \x03(\t\"\x97\x01\n\x16\x46indDuplicatesResponse\x12\x44\n\nduplicates\x18\x01 \x03(\x0b\x32\x30.agent_reach.v1.FindDuplicatesResponse.Duplicate\x1a\x37\n\tDuplicate\x12\x0b\n\x03\x65nv\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0f\n\x07warning\x18\x03 \x01(\t\"\xa3\x01\n\x0cRouteRequest\x12\x0e\n\x06intent\x18\x01 \x01(\t\x12\x0b\n\x03\x65nv\x18\x02 \x01(\t\x12\r\n\x05limit\x18\x03 \x01(\x05\x12-\n\x05known\x18\x04 \x01(\x0b\x32\x1e.agent_reach.v1.KnownArguments\x12\x0f\n\x07\x65xplain\x18\x05 \x01(\x08\x12\x13\n\x0b\x63\x61librating\x18\x06 \x01(\x08\x12\x12\n\nwhole_task\x18\x07 \x01(\x08\"\x1f\n\x0eKnownArguments\x12\r\n\x05names\x18\x01 \x03(\t\"\xb1\x01\n\rRouteResponse\x12\r\n\x05match\x18\x01 \x01(\t\x12-\n\ncandidates\x18\x02 \x03(\x0b\x32\x19.agent_reach.v1.Candidate\x12 \n\x03\x66it\x18\x03 \x01(\x0e\x32\x13.agent_reach.v1.Fit\x12\x0f\n\x07message\x18\x04 \x01(\t\x12\x0e\n\x06router\x18\x05 \x01(\t\x12\x0b\n\x03\x65nv\x18\x06 \x01(\t\x12\x12\n\nconfidence\x18\x07 \x01(\x01\"\x8f\x05\n\tCandidate\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05score\x18\x02 \x01(\x01\x12\x0e\n\x06usable\x18\x03 \x01(\x08\x12\x12\n\nblocked_by\x18\x04 \x01(\t\x12\x17\n\x0f\x62locked_because\x18\x05 \x01(\t\x12\x14\n\x0c\x64isplay_name\x18\x06 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x07 \x01(\t\x12\x0f\n\x07version\x18\x08 \x01(\t\x12&\n\x06\x65\x66\x66\x65\x63t\x18\t \x01(\x0e\x32\x16.agent_reach.v1.Effect\x12\x14\n\x0cinput_schema\x18\n \x01(\t\x12+\n\x06health\x18\x0b \x01(\x0e\x32\x1b.agent_reach.v1.HealthState\x12\x0c\n\x04\x63ost\x18\x0c \x01(\x01\x12\x12\n\nlatency_ms\x18\r \x01(\x05\x12\x19\n\x0csuccess_rate\x18\x0e \x01(\x01H\x00\x88\x01\x01\x12\x11\n\tfallbacks\x18\x0f \x01(\x05\x12\x14\n\x0c\x61lternatives\x18\x10 \x03(\t\x12\x1a\n\x12unmet_dependencies\x18\x11 \x03(\t\x12\x19\n\x11missing_arguments\x18\x12 \x03(\t\x12\x32\n\x0creachability\x18\x13 \x01(\x0b\x32\x1c.agent_reach.v1.Reachability\x12\x19\n\x11may_need_approval\x18\x14 \x01(\x08\x12\x30\n\x0b\x65xplanation\x18\x15 \x01(\x0b\x32\x1b.agent_reach.v1.Explanation\x12\x18\n\x0bretry_after\x18\x16 \x01(\x01H\x01\x88\x01\x01\x12(\n\x08supplies\x18\x17 \x03(\x0b\x32\x16.agent_reach.v1.SupplyB\x0f\n\r_success_rateB\x0e\n\x0c_retry_after\".\n\x06Supply\x12\x12\n\ncapability\x18\x01 \x01(\t\x12\x10\n\x08\x61rgument\x18\x02 \x01(\t\"D\n\x0cReachability\x12\x0f\n\x07\x63ontext\x18\x01 \x01(\x08\x12\x12\n\npermission\x18\x02 \x01(\x08\x12\x0f\n\x07network\x18\x03 \x01(\x08\"u\n\x0b\x45xplanation\x12\x10\n\x08semantic\x18\x01 \x01(\x01\x12\x0f\n\x07keyword\x18\x02 \x01(\x01\x12\x10\n\x08\x65xamples\x18\x03 \x01(\x01\x12\x0f\n\x07not_for\x18\x04 \x01(\x01\x12\r\n\x05terms\x18\x05 \x03(\t\x12\x11\n\tstructure\x18\x06 \x01(\x01\"\xa4\x01\n\x10ListToolsRequest\x12\x0e\n\x06intent\x18\x01 \x01(\t\x12\x0e\n\x06\x66ormat\x18\x02 \x01(\t\x12\x0b\n\x03\x65nv\x18\x03 \x01(\t\x12\r\n\x05limit\x18\x04 \x01(\x05\x12\x11\n\tpage_size\x18\x05 \x01(\x05\x12\x12\n\npage_token\x18\x06 \x01(\t\x12-\n\x05known\x18\x07 \x01(\x0b\x32\x1e.agent_reach.v1.KnownArguments\"o\n\x11ListToolsResponse\x12#\n\x05tools\x18\x01 \x03(\x0b\x32\x14.agent_reach.v1.Tool\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x0b\n\x03\x65nv\x18\x03 \x01(\t\x12\x0f\n\x07message\x18\x04 \x01(\t\"\xf9\x01\n\x04Tool\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\ncapability\x18\x02 \x01(\t\x12\x12\n\ndefinition\x18\x03 \x01(\t\x12\x32\n\x07renamed\x18\x04 \x03(\x0b\x32!.agent_reach.v1.Tool.RenamedEntry\x12\x14\n\x0ckey_argument\x18\x05 \x01(\t\x12(\n\x08supplies\x18\x06 \x03(\x0b\x32\x16.agent_reach.v1.Supply\x12\x17\n\x0fselect_argument\x18\x07 \x01(\t\x1a.\n\x0cRenamedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"%\n\x11\x41waitIndexRequest\x12\x10\n\x08revision\x18\x01 \x01(\x03\"W\n\x12\x41waitIndexResponse\x12\x10\n\x08revision\x18\x01 \x01(\x03\x12\x0e\n\x06router\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\x12\x0f\n\x07warming\x18\x04 \x01(\x08*M\n\x03\x46it\x12\x13\n\x0f\x46IT_UNSPECIFIED\x10\x00\x12\r\n\tFIT_MATCH\x10\x01\x12\x11\n\rFIT_SHORTLIST\x10\x02\x12\x0f\n\x0b\x46IT_NOTHING\x10\x03\x32\xac\x03\n\rRouterService\x12\x44\n\x05Route\x12\x1c.agent_reach.v1.RouteRequest\x1a\x1d.agent_reach.v1.RouteResponse\x12P\n\tListTools\x12 .agent_reach.v1.ListToolsRequest\x1a!.agent_reach.v1.ListToolsResponse\x12S\n\nAwaitIndex\x12!.agent_reach.v1.AwaitIndexRequest\x1a\".agent_reach.v1.AwaitIndexResponse\x12M\n\x08Simulate\x12\x1f.agent_reach.v1.SimulateRequest\x1a .agent_reach.v1.SimulateResponse\x12_\n\x0e\x46indDuplicates\x12%.agent_reach.v1.FindDuplicatesRequest\x1a&.agent_reach.v1.FindDuplicatesResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -26,34 +26,40 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_TOOL_RENAMEDENTRY']._loaded_options = None
   _globals['_TOOL_RENAMEDENTRY']._serialized_options = b'8\001'
-  _globals['_FIT']._serialized_start=2076
-  _globals['_FIT']._serialized_end=2153
-  _globals['_ROUTEREQUEST']._serialized_start=143
-  _globals['_ROUTEREQUEST']._serialized_end=306
-  _globals['_KNOWNARGUMENTS']._serialized_start=308
-  _globals['_KNOWNARGUMENTS']._serialized_end=339
-  _globals['_ROUTERESPONSE']._serialized_start=342
-  _globals['_ROUTERESPONSE']._serialized_end=519
-  _globals['_CANDIDATE']._serialized_start=522
-  _globals['_CANDIDATE']._serialized_end=1177
-  _globals['_SUPPLY']._serialized_start=1179
-  _globals['_SUPPLY']._serialized_end=1225
-  _globals['_REACHABILITY']._serialized_start=1227
-  _globals['_REACHABILITY']._serialized_end=1295
-  _globals['_EXPLANATION']._serialized_start=1297
-  _globals['_EXPLANATION']._serialized_end=1414
-  _globals['_LISTTOOLSREQUEST']._serialized_start=1417
-  _globals['_LISTTOOLSREQUEST']._serialized_end=1581
-  _globals['_LISTTOOLSRESPONSE']._serialized_start=1583
-  _globals['_LISTTOOLSRESPONSE']._serialized_end=1694
-  _globals['_TOOL']._serialized_start=1697
-  _globals['_TOOL']._serialized_end=1946
-  _globals['_TOOL_RENAMEDENTRY']._serialized_start=1900
-  _globals['_TOOL_RENAMEDENTRY']._serialized_end=1946
-  _globals['_AWAITINDEXREQUEST']._serialized_start=1948
-  _globals['_AWAITINDEXREQUEST']._serialized_end=1985
-  _globals['_AWAITINDEXRESPONSE']._serialized_start=1987
-  _globals['_AWAITINDEXRESPONSE']._serialized_end=2074
-  _globals['_ROUTERSERVICE']._serialized_start=2156
-  _globals['_ROUTERSERVICE']._serialized_end=2487
+  _globals['_FIT']._serialized_start=2270
+  _globals['_FIT']._serialized_end=2347
+  _globals['_FINDDUPLICATESREQUEST']._serialized_start=142
+  _globals['_FINDDUPLICATESREQUEST']._serialized_end=180
+  _globals['_FINDDUPLICATESRESPONSE']._serialized_start=183
+  _globals['_FINDDUPLICATESRESPONSE']._serialized_end=334
+  _globals['_FINDDUPLICATESRESPONSE_DUPLICATE']._serialized_start=279
+  _globals['_FINDDUPLICATESRESPONSE_DUPLICATE']._serialized_end=334
+  _globals['_ROUTEREQUEST']._serialized_start=337
+  _globals['_ROUTEREQUEST']._serialized_end=500
+  _globals['_KNOWNARGUMENTS']._serialized_start=502
+  _globals['_KNOWNARGUMENTS']._serialized_end=533
+  _globals['_ROUTERESPONSE']._serialized_start=536
+  _globals['_ROUTERESPONSE']._serialized_end=713
+  _globals['_CANDIDATE']._serialized_start=716
+  _globals['_CANDIDATE']._serialized_end=1371
+  _globals['_SUPPLY']._serialized_start=1373
+  _globals['_SUPPLY']._serialized_end=1419
+  _globals['_REACHABILITY']._serialized_start=1421
+  _globals['_REACHABILITY']._serialized_end=1489
+  _globals['_EXPLANATION']._serialized_start=1491
+  _globals['_EXPLANATION']._serialized_end=1608
+  _globals['_LISTTOOLSREQUEST']._serialized_start=1611
+  _globals['_LISTTOOLSREQUEST']._serialized_end=1775
+  _globals['_LISTTOOLSRESPONSE']._serialized_start=1777
+  _globals['_LISTTOOLSRESPONSE']._serialized_end=1888
+  _globals['_TOOL']._serialized_start=1891
+  _globals['_TOOL']._serialized_end=2140
+  _globals['_TOOL_RENAMEDENTRY']._serialized_start=2094
+  _globals['_TOOL_RENAMEDENTRY']._serialized_end=2140
+  _globals['_AWAITINDEXREQUEST']._serialized_start=2142
+  _globals['_AWAITINDEXREQUEST']._serialized_end=2179
+  _globals['_AWAITINDEXRESPONSE']._serialized_start=2181
+  _globals['_AWAITINDEXRESPONSE']._serialized_end=2268
+  _globals['_ROUTERSERVICE']._serialized_start=2350
+  _globals['_ROUTERSERVICE']._serialized_end=2778
 # @@protoc_insertion_point(module_scope)

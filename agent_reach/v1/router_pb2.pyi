@@ -46,6 +46,78 @@ FIT_NOTHING: Fit.ValueType  # 3
 Global___Fit: _TypeAlias = Fit  # noqa: Y015
 
 @_typing.final
+class FindDuplicatesRequest(_message.Message):
+    """Cards that need not be in the catalogue. Each stands in for the one of its name there."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CARDS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def cards(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Documents in JSON. Those that are not valid cards are passed over."""
+
+    def __init__(
+        self,
+        *,
+        cards: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cards", b"cards"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FindDuplicatesRequest: _TypeAlias = FindDuplicatesRequest  # noqa: Y015
+
+@_typing.final
+class FindDuplicatesResponse(_message.Message):
+    """The cards that an agent could not tell from another."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Duplicate(_message.Message):
+        """One such card."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        ENV_FIELD_NUMBER: _builtins.int
+        NAME_FIELD_NUMBER: _builtins.int
+        WARNING_FIELD_NUMBER: _builtins.int
+        env: _builtins.str
+        name: _builtins.str
+        warning: _builtins.str
+        """Names the other card, and says what to do."""
+        def __init__(
+            self,
+            *,
+            env: _builtins.str = ...,
+            name: _builtins.str = ...,
+            warning: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["env", b"env", "name", b"name", "warning", b"warning"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    DUPLICATES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def duplicates(self) -> _containers.RepeatedCompositeFieldContainer[Global___FindDuplicatesResponse.Duplicate]: ...
+    def __init__(
+        self,
+        *,
+        duplicates: _abc.Iterable[Global___FindDuplicatesResponse.Duplicate] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["duplicates", b"duplicates"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FindDuplicatesResponse: _TypeAlias = FindDuplicatesResponse  # noqa: Y015
+
+@_typing.final
 class RouteRequest(_message.Message):
     """An intent."""
 

@@ -61,6 +61,11 @@ class RouterServiceStub(object):
                 request_serializer=agent__reach_dot_v1_dot_simulation__pb2.SimulateRequest.SerializeToString,
                 response_deserializer=agent__reach_dot_v1_dot_simulation__pb2.SimulateResponse.FromString,
                 _registered_method=True)
+        self.FindDuplicates = channel.unary_unary(
+                '/agent_reach.v1.RouterService/FindDuplicates',
+                request_serializer=agent__reach_dot_v1_dot_router__pb2.FindDuplicatesRequest.SerializeToString,
+                response_deserializer=agent__reach_dot_v1_dot_router__pb2.FindDuplicatesResponse.FromString,
+                _registered_method=True)
 
 
 class RouterServiceServicer(object):
@@ -95,6 +100,13 @@ class RouterServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def FindDuplicates(self, request, context):
+        """Says which of some cards read almost like another of their environment.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_RouterServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -117,6 +129,11 @@ def add_RouterServiceServicer_to_server(servicer, server):
                     servicer.Simulate,
                     request_deserializer=agent__reach_dot_v1_dot_simulation__pb2.SimulateRequest.FromString,
                     response_serializer=agent__reach_dot_v1_dot_simulation__pb2.SimulateResponse.SerializeToString,
+            ),
+            'FindDuplicates': grpc.unary_unary_rpc_method_handler(
+                    servicer.FindDuplicates,
+                    request_deserializer=agent__reach_dot_v1_dot_router__pb2.FindDuplicatesRequest.FromString,
+                    response_serializer=agent__reach_dot_v1_dot_router__pb2.FindDuplicatesResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -228,6 +245,33 @@ class RouterService(object):
             '/agent_reach.v1.RouterService/Simulate',
             agent__reach_dot_v1_dot_simulation__pb2.SimulateRequest.SerializeToString,
             agent__reach_dot_v1_dot_simulation__pb2.SimulateResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FindDuplicates(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/agent_reach.v1.RouterService/FindDuplicates',
+            agent__reach_dot_v1_dot_router__pb2.FindDuplicatesRequest.SerializeToString,
+            agent__reach_dot_v1_dot_router__pb2.FindDuplicatesResponse.FromString,
             options,
             channel_credentials,
             insecure,

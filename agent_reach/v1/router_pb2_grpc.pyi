@@ -42,6 +42,8 @@ class RouterServiceStub:
     """Returns once the index holds a revision, or after 5 s with what it holds by then."""
     Simulate: _grpc.UnaryUnaryMultiCallable[_simulation_pb2.SimulateRequest, _simulation_pb2.SimulateResponse]
     """Decides calls and intents with and without a change. It makes no change, and calls nothing."""
+    FindDuplicates: _grpc.UnaryUnaryMultiCallable[_router_pb2.FindDuplicatesRequest, _router_pb2.FindDuplicatesResponse]
+    """Says which of some cards read almost like another of their environment."""
 
 @_typing.type_check_only
 class RouterServiceAsyncStub(RouterServiceStub):
@@ -56,6 +58,8 @@ class RouterServiceAsyncStub(RouterServiceStub):
     """Returns once the index holds a revision, or after 5 s with what it holds by then."""
     Simulate: _aio.UnaryUnaryMultiCallable[_simulation_pb2.SimulateRequest, _simulation_pb2.SimulateResponse]  # type: ignore[assignment]
     """Decides calls and intents with and without a change. It makes no change, and calls nothing."""
+    FindDuplicates: _aio.UnaryUnaryMultiCallable[_router_pb2.FindDuplicatesRequest, _router_pb2.FindDuplicatesResponse]  # type: ignore[assignment]
+    """Says which of some cards read almost like another of their environment."""
 
 class RouterServiceServicer(metaclass=_abc_1.ABCMeta):
     """Finds the capability for an intent."""
@@ -91,5 +95,13 @@ class RouterServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_simulation_pb2.SimulateResponse, _abc.Awaitable[_simulation_pb2.SimulateResponse]]:
         """Decides calls and intents with and without a change. It makes no change, and calls nothing."""
+
+    @_abc_1.abstractmethod
+    def FindDuplicates(
+        self,
+        request: _router_pb2.FindDuplicatesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_router_pb2.FindDuplicatesResponse, _abc.Awaitable[_router_pb2.FindDuplicatesResponse]]:
+        """Says which of some cards read almost like another of their environment."""
 
 def add_RouterServiceServicer_to_server(servicer: RouterServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -14,6 +14,7 @@ from agent_reach.messages import to_plain
 from agent_reach.resource_kinds import RESOURCE_KINDS
 from agent_reach.v1 import registry_pb2
 from reach_cli.changes import print_changes, report_changes
+from reach_cli.duplicates import warn_of_duplicates
 from reach_cli.kinds import KindArgument, NameArgument, kind_and_name, named_kind
 from reach_cli.options import Env, Json
 from reach_cli.output import print_json, print_table, print_yaml, say
@@ -35,6 +36,9 @@ def apply(
     ] = False,
     prune: Annotated[
         bool, typer.Option("--prune", help="Also remove what PATH applied and no longer holds.")
+    ] = False,
+    probe: Annotated[
+        bool, typer.Option("--probe", help="Apply only if each new or changed card passes a probe.")
     ] = False,
     origin: Annotated[
         str, typer.Option(metavar="NAME", help="Stands for PATH, where a checkout's place varies.")
@@ -68,8 +72,11 @@ def apply(
         if shapeless:
             raise ReachError(Reason.INVALID_RESOURCE, "", violations=shapeless)
         with connected() as client:
-            values = (each.value for each in documents)
-            changes = finish(client.apply(values, dry_run=dry_run, origins=origins, prune=pruned))
+            values = [each.value for each in documents]
+            changes = finish(
+                client.apply(values, dry_run=dry_run, origins=origins, prune=pruned, probe=probe)
+            )
+            finish(warn_of_duplicates(client.connection, values, changes))
     except ReachError as error:
         raise locate(error, documents) from None
     if as_json:

@@ -37,6 +37,7 @@ RPC_ROLES: dict[str, frozenset[Role]] = {
     "ListTools": AGENTS,
     "AwaitIndex": ANYONE,
     "Simulate": OPERATORS,
+    "FindDuplicates": OPERATORS,
     # Executor
     "Invoke": AGENTS,
     "Upload": AGENTS,
@@ -64,6 +65,7 @@ RPC_ROLES: dict[str, frozenset[Role]] = {
     "GetObstacles": SERVICES,
     "Notify": SERVICES | ADMINS,  # an admin can only send the test message
     "Probe": SERVICES,
+    "ProbeDraft": SERVICES,
     "SyncSource": OPERATORS,
     "AwaitRevision": ANYONE,
     "SetSecret": ADMINS,

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from agent_reach.resources import Capability
+from reach_core.catalog.model import Scope
 from router_svc.embedding import Embedder, VectorStore
 from router_svc.ranking import CardDocument
 from router_svc.ranking.actions import ACTION_OF
@@ -45,9 +46,12 @@ class _Purpose:
 
 
 def near_duplicates(
-    cards: Sequence[Capability], embedders: Sequence[Embedder], store: VectorStore
+    cards: Sequence[Capability], embedders: Sequence[Embedder], store: VectorStore, first: int = 0
 ) -> Iterator[tuple[int, int]]:
-    """Positions of a card and the earlier one most like it; the cards are of one environment."""
+    """Positions of a card and the earlier one most like it; the cards are of one environment.
+
+    Those before `first` are not compared with one another.
+    """
     if len(cards) < 2:
         return
     vectors = _word_vectors(cards)
@@ -56,7 +60,7 @@ def near_duplicates(
         vectors = np.hstack([vectors * _WORD_SHARE**0.5, meanings * (1 - _WORD_SHARE) ** 0.5])
     alike = _ALIKE if embedders else _ALIKE_IN_WORDS
     purposes = [_Purpose.of(card) for card in cards]
-    for start in range(0, len(cards), _BLOCK):
+    for start in range(first, len(cards), _BLOCK):
         block = vectors[start : start + _BLOCK] @ vectors[: start + _BLOCK].T
         for later, row in enumerate(block, start):
             near = np.flatnonzero(row[:later] >= alike)
@@ -66,6 +70,25 @@ def near_duplicates(
                 ):
                     yield later, earlier
                     break
+
+
+def twins_in(
+    scope: Scope, new: Sequence[Capability], embedders: Sequence[Embedder], store: VectorStore
+) -> dict[str, str]:
+    """For each of `new` that reads almost like another card, that card's name. Blocking."""
+    names = {each.name for each in new}
+    live = (listing.default.card for listing in scope.listings.values())
+    old = [e.spec for e in live if e and e.is_tool and e.spec.enabled and e.name not in names]
+    cards = [*old, *new]
+    pairs = near_duplicates(cards, embedders, store, len(old))
+    return {cards[later].name: cards[earlier].name for later, earlier in pairs}
+
+
+def cure_for(twin: str) -> str:
+    return (
+        f"If either will do, add `alternatives: [{twin}]`. "
+        "Otherwise say in each description what sets it apart."
+    )
 
 
 def _compete(one: Capability, other: Capability) -> bool:

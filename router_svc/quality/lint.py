@@ -9,7 +9,7 @@ from agent_reach.references import REFERRING
 from agent_reach.resources import Capability, Examples
 from reach_core.enrichment.state import State, state_of
 from router_svc.embedding import Embedder, VectorStore
-from router_svc.quality.duplicates import near_duplicates
+from router_svc.quality.duplicates import cure_for, near_duplicates
 from router_svc.quality.guard_lint import flagged
 from router_svc.ranking.terms import is_chinese, terms
 
@@ -68,13 +68,9 @@ def lint_cards(
         among = [cards[position] for position in positions]
         for later, earlier in near_duplicates(among, embedders, store):
             twin = among[earlier].name
-            cure = (
-                f"If either will do, add `alternatives: [{twin}]`. "
-                "Otherwise say in each description what sets it apart."
-            )
             message = f"It reads almost like {twin}."
             findings.append(
-                Finding(positions[later], "near-duplicate", "/description", message, cure)
+                Finding(positions[later], "near-duplicate", "/description", message, cure_for(twin))
             )
     return sorted(findings, key=lambda finding: finding.card)
 
