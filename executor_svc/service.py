@@ -149,7 +149,7 @@ class ExecutorService:
         self._owner = Owner(home.path / "executors")
         self._tasks = OwnedTasks()
         self._gate = Gate(mirror, lambda: self._ledger.backlog)
-        self.meter = CallMeter(self._targets, self._ledger, self._log, self._gate)
+        self.meter = CallMeter(self._targets, self._ledger, self._log, self._gate, mirror)
         self.guard = Guard(mirror, ReadMemory(self.database, lambda: self.secrets.keyring))
         self.results = ResultService(self.database, mirror, self.guard.memory.mark)
         for_programs = Services(

@@ -79,6 +79,8 @@ class Policy(Resource):
     expires: Annotated[Seconds, Field(le=30 * 86400)] = 86400.0
     # Told to the agent whose call it stops or parks.
     message: str = ""
+    # Whether its first refusal of a principal raises an alert.
+    alert: bool = False
 
     @property
     def is_unconditional(self) -> bool:

@@ -23,6 +23,7 @@ class AlertKind(Choice):
     UNUSUAL_HOUR = "unusual_hour"
     WEBHOOK = "webhook"
     SOURCE = "source"
+    POLICY = "policy"
     RESULT = "result"  # a parked call has ended; only for a Webhook that lists it
 
 

@@ -5,10 +5,11 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from agent_reach.resources.base import Model, Pattern, Resource, Seconds
+from agent_reach.resources.base import Model, Pattern, Resource, Seconds, matching
 from agent_reach.resources.credential import ExecutorPath
 
 NETWORK_KINDS = ("public", "private", "loopback")
+DEFAULT_COST_UNIT = "units"
 DEFAULT_RETENTION = 30 * 86400.0
 
 
@@ -41,3 +42,7 @@ class Workspace(Resource):
     secrets: SecretSources | None = None
     # How long its audit log keeps an event. The least is a day, so that `30m` cannot mean months.
     audit_retention: Annotated[Seconds, AfterValidator(_at_least_a_day)] = DEFAULT_RETENTION
+    # What its cards' `cost` is counted in, such as USD. It labels reports and metrics.
+    cost_unit: Annotated[str, matching(r"\w[\w -]{0,31}", "use a word like USD")] = (
+        DEFAULT_COST_UNIT
+    )

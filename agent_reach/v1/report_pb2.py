@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x61gent_reach/v1/report.proto\x12\x0e\x61gent_reach.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9d\x02\n\x0fGetUsageRequest\x12)\n\x05since\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\x05until\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0b\n\x03\x65nv\x18\x03 \x01(\t\x12\x12\n\ncapability\x18\x04 \x01(\t\x12\x11\n\tprincipal\x18\x05 \x01(\t\x12\x15\n\rby_capability\x18\x06 \x01(\x08\x12\x14\n\x0c\x62y_principal\x18\x07 \x01(\x08\x12\x0e\n\x06\x62y_env\x18\x08 \x01(\x08\x12\x14\n\x0cstep_seconds\x18\t \x01(\x05\x12\x19\n\x11without_latencies\x18\n \x01(\x08\x12\x12\n\npage_token\x18\x0b \x01(\t\"\xd6\x02\n\x05Usage\x12(\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0b\n\x03\x65nv\x18\x02 \x01(\t\x12\x12\n\ncapability\x18\x03 \x01(\t\x12\x11\n\tprincipal\x18\x04 \x01(\t\x12\r\n\x05\x63ount\x18\x05 \x01(\x03\x12\x0c\n\x04\x63ost\x18\x06 \x01(\x01\x12-\n\x07\x65ndings\x18\x07 \x03(\x0b\x32\x1c.agent_reach.v1.Usage.Ending\x12\x37\n\tlatencies\x18\x08 \x03(\x0b\x32$.agent_reach.v1.Usage.LatenciesEntry\x1a\x38\n\x06\x45nding\x12\x0f\n\x07outcome\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\r\n\x05\x63ount\x18\x03 \x01(\x03\x1a\x30\n\x0eLatenciesEntry\x12\x0b\n\x03key\x18\x01 \x01(\x05\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"\xa8\x01\n\x10GetUsageResponse\x12%\n\x06groups\x18\x01 \x03(\x0b\x32\x15.agent_reach.v1.Usage\x12)\n\x05since\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\x05until\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x17\n\x0fnext_page_token\x18\x04 \x01(\t\"\x86\x01\n\x10GetReportRequest\x12)\n\x05since\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0b\n\x03\x65nv\x18\x02 \x01(\t\x12\x0f\n\x05owner\x18\x03 \x01(\tH\x00\x12\x0f\n\x05\x61gent\x18\x04 \x01(\tH\x00\x12\r\n\x05limit\x18\x05 \x01(\x05\x42\t\n\x07subject\"!\n\x11GetReportResponse\x12\x0c\n\x04json\x18\x01 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x61gent_reach/v1/report.proto\x12\x0e\x61gent_reach.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9d\x02\n\x0fGetUsageRequest\x12)\n\x05since\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\x05until\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0b\n\x03\x65nv\x18\x03 \x01(\t\x12\x12\n\ncapability\x18\x04 \x01(\t\x12\x11\n\tprincipal\x18\x05 \x01(\t\x12\x15\n\rby_capability\x18\x06 \x01(\x08\x12\x14\n\x0c\x62y_principal\x18\x07 \x01(\x08\x12\x0e\n\x06\x62y_env\x18\x08 \x01(\x08\x12\x14\n\x0cstep_seconds\x18\t \x01(\x05\x12\x19\n\x11without_latencies\x18\n \x01(\x08\x12\x12\n\npage_token\x18\x0b \x01(\t\"\x8b\x03\n\x05Usage\x12(\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0b\n\x03\x65nv\x18\x02 \x01(\t\x12\x12\n\ncapability\x18\x03 \x01(\t\x12\x11\n\tprincipal\x18\x04 \x01(\t\x12\r\n\x05\x63ount\x18\x05 \x01(\x03\x12\x0c\n\x04\x63ost\x18\x06 \x01(\x01\x12-\n\x07\x65ndings\x18\x07 \x03(\x0b\x32\x1c.agent_reach.v1.Usage.Ending\x12\x37\n\tlatencies\x18\x08 \x03(\x0b\x32$.agent_reach.v1.Usage.LatenciesEntry\x12\x0f\n\x07retries\x18\t \x01(\x03\x12\x11\n\tfallbacks\x18\n \x01(\x03\x12\x0f\n\x07replays\x18\x0b \x01(\x03\x1a\x38\n\x06\x45nding\x12\x0f\n\x07outcome\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\r\n\x05\x63ount\x18\x03 \x01(\x03\x1a\x30\n\x0eLatenciesEntry\x12\x0b\n\x03key\x18\x01 \x01(\x05\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"\xa8\x01\n\x10GetUsageResponse\x12%\n\x06groups\x18\x01 \x03(\x0b\x32\x15.agent_reach.v1.Usage\x12)\n\x05since\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\x05until\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x17\n\x0fnext_page_token\x18\x04 \x01(\t\"\x86\x01\n\x10GetReportRequest\x12)\n\x05since\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0b\n\x03\x65nv\x18\x02 \x01(\t\x12\x0f\n\x05owner\x18\x03 \x01(\tH\x00\x12\x0f\n\x05\x61gent\x18\x04 \x01(\tH\x00\x12\r\n\x05limit\x18\x05 \x01(\x05\x42\t\n\x07subject\"!\n\x11GetReportResponse\x12\x0c\n\x04json\x18\x01 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -27,15 +27,15 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GETUSAGEREQUEST']._serialized_start=81
   _globals['_GETUSAGEREQUEST']._serialized_end=366
   _globals['_USAGE']._serialized_start=369
-  _globals['_USAGE']._serialized_end=711
-  _globals['_USAGE_ENDING']._serialized_start=605
-  _globals['_USAGE_ENDING']._serialized_end=661
-  _globals['_USAGE_LATENCIESENTRY']._serialized_start=663
-  _globals['_USAGE_LATENCIESENTRY']._serialized_end=711
-  _globals['_GETUSAGERESPONSE']._serialized_start=714
-  _globals['_GETUSAGERESPONSE']._serialized_end=882
-  _globals['_GETREPORTREQUEST']._serialized_start=885
-  _globals['_GETREPORTREQUEST']._serialized_end=1019
-  _globals['_GETREPORTRESPONSE']._serialized_start=1021
-  _globals['_GETREPORTRESPONSE']._serialized_end=1054
+  _globals['_USAGE']._serialized_end=764
+  _globals['_USAGE_ENDING']._serialized_start=658
+  _globals['_USAGE_ENDING']._serialized_end=714
+  _globals['_USAGE_LATENCIESENTRY']._serialized_start=716
+  _globals['_USAGE_LATENCIESENTRY']._serialized_end=764
+  _globals['_GETUSAGERESPONSE']._serialized_start=767
+  _globals['_GETUSAGERESPONSE']._serialized_end=935
+  _globals['_GETREPORTREQUEST']._serialized_start=938
+  _globals['_GETREPORTREQUEST']._serialized_end=1072
+  _globals['_GETREPORTRESPONSE']._serialized_start=1074
+  _globals['_GETREPORTRESPONSE']._serialized_end=1107
 # @@protoc_insertion_point(module_scope)

@@ -148,6 +148,9 @@ class Usage(_message.Message):
     COST_FIELD_NUMBER: _builtins.int
     ENDINGS_FIELD_NUMBER: _builtins.int
     LATENCIES_FIELD_NUMBER: _builtins.int
+    RETRIES_FIELD_NUMBER: _builtins.int
+    FALLBACKS_FIELD_NUMBER: _builtins.int
+    REPLAYS_FIELD_NUMBER: _builtins.int
     env: _builtins.str
     capability: _builtins.str
     """Also empty for calls to a name that does not exist."""
@@ -155,6 +158,12 @@ class Usage(_message.Message):
     count: _builtins.int
     """The sum of `endings`."""
     cost: _builtins.float
+    retries: _builtins.int
+    """Attempts at an entrypoint that the same call had tried before."""
+    fallbacks: _builtins.int
+    """Calls that a fallback answered."""
+    replays: _builtins.int
+    """Calls that repeated an earlier one, and got its result."""
     @_builtins.property
     def time(self) -> _timestamp_pb2.Timestamp:
         """The start of the step."""
@@ -178,10 +187,13 @@ class Usage(_message.Message):
         cost: _builtins.float = ...,
         endings: _abc.Iterable[Global___Usage.Ending] | None = ...,
         latencies: _abc.Mapping[_builtins.int, _builtins.int] | None = ...,
+        retries: _builtins.int = ...,
+        fallbacks: _builtins.int = ...,
+        replays: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["time", b"time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["capability", b"capability", "cost", b"cost", "count", b"count", "endings", b"endings", "env", b"env", "latencies", b"latencies", "principal", b"principal", "time", b"time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["capability", b"capability", "cost", b"cost", "count", b"count", "endings", b"endings", "env", b"env", "fallbacks", b"fallbacks", "latencies", b"latencies", "principal", b"principal", "replays", b"replays", "retries", b"retries", "time", b"time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -213,6 +213,9 @@ rollups = Table(
     Column("bucket", Integer, primary_key=True),
     Column("calls", BigInteger, nullable=False),
     Column("cost", Double, nullable=False),
+    Column("retries", BigInteger, nullable=False, server_default="0"),
+    Column("fallbacks", BigInteger, nullable=False, server_default="0"),
+    Column("replays", BigInteger, nullable=False, server_default="0"),
     sqlite_with_rowid=False,
 )
 

@@ -7,11 +7,13 @@ from weakref import WeakKeyDictionary
 from msgspec.structs import replace
 
 from agent_reach import jsontext
+from agent_reach.errors import Reason
 from agent_reach.results import Failure, Result
 from executor_svc.context import Call, Mode
 from executor_svc.events.drift import DriftFilter
 from executor_svc.events.event import Event, confirmation
 from reach_core.catalog.card import Card
+from reach_core.catalog.policies import refusing_policy
 from reach_core.dialogue import Asked, action_of
 from reach_core.masking.redaction import MASK, Redactor, cut
 from reach_core.masking.sensitive import declared_by
@@ -89,8 +91,6 @@ def events_of(call: Call, result: Result) -> list[Event]:
         detail["message"] = redactor.message(said)
     if result.cached:
         detail["cached"] = True
-    if result.replayed:
-        detail["replayed"] = True
     if result.waiting_for:
         detail["waiting_for"] = result.waiting_for
     if result.note and not result.ok:
@@ -101,6 +101,10 @@ def events_of(call: Call, result: Result) -> list[Event]:
         detail["questions"] = [_question(each, redactor) for each in call.asked[:_MOST_ATTEMPTS]]
     if (dialogue := invocation.dialogue) and dialogue.responses:
         detail["answers"] = [*map(action_of, dialogue.responses.values())][:_MOST_ATTEMPTS]
+    if error and error.reason == Reason.POLICY_DENIED and (name := refusing_policy(error.message)):
+        detail["policy"] = name
+    if result.used_fallback or result.replayed or len(call.attempts) > 1:
+        detail = _counts(call, result) | detail
     if attempts:  # must be the last field: `rollup.py` detects attempts by the end of the text
         detail["attempts"] = attempts
     end_user, now = caller.end_user, monotonic()
@@ -132,6 +136,16 @@ def events_of(call: Call, result: Result) -> list[Event]:
                 event._replace(kind="drift", duration_ms=0.0, cost=0.0, detail=text.decode())
             )
     return events
+
+
+def _counts(call: Call, result: Result) -> dict[str, Any]:
+    """These must be the first fields, in this order: `rollup.py` reads the start of the text."""
+    counts = {
+        "retries": len(call.attempts) - len({each.entrypoint for each in call.attempts}),
+        "used_fallback": result.used_fallback and bool(call.attempts),
+        "replayed": result.replayed,
+    }
+    return {name: value for name, value in counts.items() if value}
 
 
 def _question(asked: Asked, redactor: Redactor) -> dict[str, str]:

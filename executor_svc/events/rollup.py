@@ -4,6 +4,7 @@ A row counts the calls of one minute, hour or day that ended alike and took abou
 only added to, which is why any number of executors can share them.
 """
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -21,10 +22,14 @@ UNTIMED = -1  # the bucket of calls that tried no provider
 # `attempts` is the last field of a detail and its only list of objects. Decoding the detail to
 # look for it would cost more than all the rest.
 _END_OF_ATTEMPTS = "}]}"
+# For the same reason, what else is counted comes first in a detail, and only if it happened.
+_PLAIN_START = '{"name"'
+_counts = re.compile(r'\{(?:"retries":(\d+),)?("used_fallback":true,)?("replayed":true,)?').match
+_SUMS = ("calls", "cost", "retries", "fallbacks", "replays")
 _COLUMNS = tuple(rollups.c.keys())
 _ADDING = (
     f" ON CONFLICT ({','.join(rollups.primary_key.columns.keys())}) DO UPDATE"
-    " SET calls = rollups.calls + excluded.calls, cost = rollups.cost + excluded.cost"
+    f" SET {','.join(f'{name} = rollups.{name} + excluded.{name}' for name in _SUMS)}"
 )
 
 
@@ -39,14 +44,18 @@ def roll_up(connection: Connection, events: Iterable[Event]) -> None:
             sums[0] += 1
             sums[1] += cost
         else:
-            minutes[key] = [1, cost]
+            sums = minutes[key] = [1, cost, 0, 0, 0]
+        if not detail.startswith(_PLAIN_START) and (found := _counts(detail)):
+            sums[2] += int(found[1] or 0)
+            sums[3] += bool(found[2])
+            sums[4] += bool(found[3])
     rows: dict[tuple[Any, ...], list[float]] = {}
-    for key, (calls, cost) in minutes.items():
+    for key, added in minutes.items():
         start = int(key[0]) * MINUTE
         for span in KEPT_FOR:
-            sums = rows.setdefault((span, start - start % span, *key[1:]), [0, 0.0])
-            sums[0] += calls
-            sums[1] += cost
+            sums = rows.setdefault((span, start - start % span, *key[1:]), [0, 0.0, 0, 0, 0])
+            for position, amount in enumerate(added):
+                sums[position] += amount
     # In one order for everyone, or two executors could each hold a row that the other waits for.
     ordered = [(*key, *rows[key]) for key in sorted(rows)]
     insert_rows(connection, rollups.name, _COLUMNS, ordered, _ADDING)

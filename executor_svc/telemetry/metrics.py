@@ -18,6 +18,7 @@ from executor_svc.events.log import EventLog
 from executor_svc.ledger.row import APPROVAL, CallState
 from executor_svc.ledger.writer import Ledger
 from executor_svc.observer import Observer
+from reach_core.catalog.mirror import Mirror
 from reach_core.telemetry.metrics import Durations, Labels, counters, gauge, gauges, histograms
 
 MAX_CAPABILITIES = 200
@@ -28,17 +29,21 @@ _DATABASE_TIMEOUT = 2.0
 
 
 class _Counts:
-    __slots__ = ("attempts", "cached", "durations", "ends")
+    __slots__ = ("attempts", "cached", "cost", "durations", "ends", "fallbacks")
 
     def __init__(self) -> None:
         self.ends: dict[tuple[str, str], int] = defaultdict(int)
         self.attempts: dict[tuple[str, str], int] = defaultdict(int)
-        self.cached = 0
+        self.cached = self.fallbacks = 0
+        self.cost = 0.0
         self.durations = Durations()
 
 
 class CallMeter(Observer):
-    def __init__(self, targets: TargetStates, ledger: Ledger, events: EventLog, gate: Gate) -> None:
+    def __init__(
+        self, targets: TargetStates, ledger: Ledger, events: EventLog, gate: Gate, mirror: Mirror
+    ) -> None:
+        self._mirror = mirror
         self._gate = gate
         self._targets = targets
         self._ledger = ledger
@@ -54,6 +59,9 @@ class CallMeter(Observer):
         each = self._counts.get(labels) or self._new_counts(labels)
         each.ends[result.outcome, error.reason if error else ""] += 1
         each.durations.add(monotonic() - call.started)
+        each.cost += call.cost
+        if result.used_fallback and call.attempts:
+            each.fallbacks += 1
         if result.cached:
             each.cached += 1
         for attempt in call.attempts:
@@ -69,6 +77,7 @@ class CallMeter(Observer):
 
     def _calls(self) -> list[Metric]:
         used = [(labels, each) for labels, each in self._counts.items() if each.ends]
+        unit_of = self._mirror.catalog.cost_unit
         return [
             counters(
                 "reach_calls",
@@ -93,6 +102,18 @@ class CallMeter(Observer):
                 "Calls answered from the cache.",
                 _LABELS,
                 {labels: each.cached for labels, each in used},
+            ),
+            counters(
+                "reach_fallback_calls",
+                "Calls that a fallback answered.",
+                _LABELS,
+                {labels: each.fallbacks for labels, each in used},
+            ),
+            counters(
+                "reach_cost",
+                "What calls cost, in their workspace's unit.",
+                [*_LABELS, "unit"],
+                {(*labels, labels[0] and unit_of(labels[0])): each.cost for labels, each in used},
             ),
         ]
 

@@ -57,10 +57,11 @@ def step_of(seconds: int) -> ColumnElement[int]:
 def sums(
     conditions: Conditions, keys: Columns, timed: bool, limit: int, connection: Connection
 ) -> Sequence[Any]:
-    """Rows of the keys, outcome, reason, bucket, calls and cost, in the order of the keys."""
+    """Rows of the keys, outcome, reason, bucket and the sums, in the order of the keys."""
     grouped = [*keys, c.outcome, c.reason]
     bucket = c.bucket if timed else literal_column(str(UNTIMED))
-    query = select(*grouped, bucket, func.sum(c.calls), func.sum(c.cost)).where(*conditions)
+    added = map(func.sum, (c.calls, c.cost, c.retries, c.fallbacks, c.replays))
+    query = select(*grouped, bucket, *added).where(*conditions)
     grouped += [c.bucket] if timed else []
     return connection.execute(query.group_by(*grouped).order_by(*grouped).limit(limit)).all()
 

@@ -120,9 +120,12 @@ def _page(
 
 def _add_up(group: pb.Usage, parts: Iterable[Sequence[Any]]) -> None:
     endings: Counter[tuple[str, str]] = Counter()
-    for outcome, reason, bucket, calls, cost in parts:
+    for outcome, reason, bucket, calls, cost, retries, fallbacks, replays in parts:
         endings[outcome, reason] += int(calls)
         group.cost += cost
+        group.retries += int(retries)
+        group.fallbacks += int(fallbacks)
+        group.replays += int(replays)
         if bucket != UNTIMED:
             group.latencies[bucket] += int(calls)
     group.count = endings.total()

@@ -70,9 +70,11 @@ class AlertLog:
             saved.changes.append(change)
         return saved
 
-    async def events(self, kind: str, since: float) -> AsyncIterator[Event]:
+    async def events(self, kind: str, since: float, reason: str = "") -> AsyncIterator[Event]:
         """Newest first."""
-        request = pb.ListEventsRequest(filter=EventFilter(kind=kind), page_size=_PAGE_SIZE)
+        request = pb.ListEventsRequest(
+            filter=EventFilter(kind=kind, reason=reason), page_size=_PAGE_SIZE
+        )
         request.filter.since.FromSeconds(int(since))
         for _ in range(_MOST_EVENTS // _PAGE_SIZE):
             page = await self._context.connection.call(

@@ -10,14 +10,17 @@ from agent_reach.errors import shorten
 from agent_reach.resources.webhook import AlertKind
 from agent_reach.v1.alert_pb2 import EndedCall, Expiry
 from agent_reach.v1.call_pb2 import CallRecord
+from agent_reach.v1.event_pb2 import Event
 from prober_svc.alerts.firing import Alert, Detected, key_of
 from reach_core.catalog.card import digest
 from reach_core.catalog.entry_health import verdict_on
 from reach_core.catalog.health import State
 from reach_core.catalog.model import Catalog
+from reach_core.catalog.records import NONE
 
 # An executor logs drift again every 10 minutes for as long as calls show it.
 DRIFT_ENDS_AFTER = 3600.0
+REFUSALS_END_AFTER = 3600.0
 # A provider may be starting or restarting, so a shorter failure to read its description is no news.
 SOURCE_FAILS_AFTER = 300.0
 _DAY = 86400.0
@@ -120,6 +123,32 @@ def drift(cards: Cards, last_seen: Mapping[tuple[str, str], float], now: float) 
         )
         for (env, name), at in last_seen.items()
         if now - at < DRIFT_ENDS_AFTER
+    )
+
+
+def alerting_policies(cards: Cards) -> set[tuple[str, str]]:
+    """By environment and name."""
+    shared = cards.catalog.scope(cards.workspace, NONE).policies
+    return {
+        (env, name)
+        for env, scope in cards.catalog.scopes.get(cards.workspace, {}).items()
+        for name, rule in (*shared.items(), *scope.policies.items())
+        if rule.spec.alert
+    }
+
+
+def refusals(cards: Cards, latest: Iterable[tuple[str, Event]]) -> Detected:
+    """`latest` has each policy's last refusal of each principal."""
+    return Detected(
+        Alert(
+            AlertKind.POLICY,
+            f"{policy}/{event.principal}",
+            f"Policy {policy} refused a call of {event.capability} by {event.principal}.",
+            principal=event.principal,
+            url=cards.page_of(event.call_id),
+            **cards.about(event.env, event.capability),
+        )
+        for policy, event in latest
     )
 
 

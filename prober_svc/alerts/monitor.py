@@ -59,6 +59,7 @@ class WorkspaceMonitor:
         sources = self._sources
         # How often each source is polled, in ticks of `ping_interval`.
         every = {sources.open_calls: 2, sources.drift: 2, sources.callers: 6, sources.expiries: 12}
+        every[sources.refusals] = 2
         async with asyncio.TaskGroup() as tasks:
             self._follow_webhooks(tasks)
             self._saved.changes.clear()

@@ -1,13 +1,16 @@
-"""Asks the executor for a workspace's drift, expiries, open calls and rolled-up usage."""
+"""Asks the executor for a workspace's drift, refusals, expiries, open calls and rolled-up usage."""
 
 import asyncio
 from time import monotonic
 from typing import Any
 
+from agent_reach import jsontext
+from agent_reach.errors import Reason
 from agent_reach.resources.webhook import AlertKind
 from agent_reach.v1 import alert_pb2, report_pb2
 from agent_reach.v1 import executor_pb2 as pb
 from agent_reach.v1.call_pb2 import CallRecord
+from agent_reach.v1.event_pb2 import Event
 from prober_svc.alerts import callers, conditions
 from prober_svc.alerts.alert_log import AlertLog
 from prober_svc.alerts.callers import DAY, HOUR, CallerKey, CallerProfile
@@ -35,6 +38,9 @@ class Sources:
         self._firing_alerts = firing_alerts
         self._drift: dict[tuple[str, str], float] = {}
         self._drift_read = 0.0
+        # The latest, by environment, policy and principal.
+        self._refusals: dict[tuple[str, str, str], Event] = {}
+        self._refusals_read = 0.0
         self._profiles: dict[CallerKey, CallerProfile] = {}
         self._history = callers.History()
 
@@ -51,6 +57,26 @@ class Sources:
             self._drift[key] = max(event.time.seconds, self._drift.get(key, 0))
         self._drift_read = now
         return {AlertKind.DRIFT: conditions.drift(self.cards, self._drift, now)}
+
+    async def refusals(self, now: float) -> Found:
+        alerting = conditions.alerting_policies(self.cards)
+        oldest, latest = now - conditions.REFUSALS_END_AFTER, self._refusals
+        if alerting:
+            since = max(self._refusals_read - _LATE_EVENTS, oldest)
+            log = AlertLog(self._context, self._workspace)
+            async for event in log.events("call", since, Reason.POLICY_DENIED):
+                key = event.env, jsontext.decode(event.detail).get("policy", ""), event.principal
+                if event.time.seconds >= latest.get(key, event).time.seconds:
+                    event.ClearField("detail")
+                    latest[key] = event
+            self._refusals_read = now
+        self._refusals = {
+            key: event
+            for key, event in latest.items()
+            if key[:2] in alerting and event.time.seconds > oldest
+        }
+        found = ((key[1], event) for key, event in self._refusals.items())
+        return {AlertKind.POLICY: conditions.refusals(self.cards, found)}
 
     async def expiries(self, now: float) -> Found:
         answer = await self._context.connection.call(

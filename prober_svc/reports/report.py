@@ -89,6 +89,7 @@ def build_report(
         "least_reliable": top(lambda totals: totals.failed and totals.failure_rate_lower_bound()),
         "argument_errors": top(lambda totals: totals.argument_errors),
         "most_costly": top(lambda totals: totals.cost),
+        "fallbacks": top(lambda totals: totals.fallbacks),
         "timeouts": top(lambda totals: totals.calls if totals.suggested_timeout() else 0),
         "dependencies": _dependencies(everything, listed, period, limit),
         "missed_intents": _missed(misses, limit),

@@ -12,6 +12,7 @@ from agent_reach.v1 import executor_pb2
 from agent_reach.v1 import report_pb2 as pb
 from prober_svc.context import ProberContext
 from prober_svc.reports.report import DEFAULT_LIMIT, MAX_LIMIT, Miss, ReportData, build_report
+from prober_svc.reports.totals import calls_by_hour
 from reach_core.access.rpcs import require
 from reach_core.access.scopes import reachable_scopes
 from reach_core.catalog.caller import Caller
@@ -91,9 +92,15 @@ class ReportService:
             "agent": request.agent or None,
             "since": period.since.ToJsonString(),
             "until": period.until.ToJsonString(),
+            "cost_unit": catalog.cost_unit(caller.workspace),
             **body,
+            "hours": await self._hours(caller, asked) if request.agent else [],
             "older_misses_left_out": more,
         }
+
+    async def _hours(self, caller: Caller, asked: pb.GetUsageRequest) -> list[int]:
+        asked.by_capability, asked.without_latencies, asked.step_seconds = False, True, 3600
+        return calls_by_hour((await self._usage(caller, asked)).groups)
 
     async def _usage(self, caller: Caller, asked: pb.GetUsageRequest) -> pb.GetUsageResponse:
         """All pages, cut to the caller's environments, since the service key sees them all."""

@@ -26,10 +26,16 @@ class CallTotals:
     faults: Counter[str] = field(default_factory=Counter)
     refusals: Counter[str] = field(default_factory=Counter)
     cost: float = 0.0
+    retries: int = 0
+    fallbacks: int = 0
+    replays: int = 0
     latencies: Counter[int] = field(default_factory=Counter)
 
     def add(self, usage: Usage) -> None:
         self.cost += usage.cost
+        self.retries += usage.retries
+        self.fallbacks += usage.fallbacks
+        self.replays += usage.replays
         for bucket, count in usage.latencies.items():
             self.latencies[bucket] += count
         for ending in usage.endings:
@@ -79,6 +85,9 @@ class CallTotals:
             "argument_errors": self.argument_errors,
             "argument_error_rate": share(self.argument_errors, self.calls),
             "cost": round(self.cost, 6),
+            "retries": self.retries,
+            "fallbacks": self.fallbacks,
+            "repeats": self.replays + self.refusals[Reason.POSSIBLE_DUPLICATE],
             "failures": dict(self.faults.most_common()),
             **{
                 f"p{rank}_ms": round(percentile(self.latencies, rank / 100), 1) or None
@@ -96,6 +105,12 @@ def total(groups: Iterable[Usage]) -> CallTotals:
     for usage in groups:
         totals.add(usage)
     return totals
+
+
+def calls_by_hour(hourly: Iterable[Usage]) -> list[int]:
+    """For each hour of the day in UTC, from 0 to 23."""
+    totals = totals_by(hourly, lambda usage: usage.time.seconds // 3600 % 24)
+    return [totals[hour].calls if hour in totals else 0 for hour in range(24)]
 
 
 def totals_by(groups: Iterable[Usage], key: Callable[[Usage], K]) -> dict[K, CallTotals]:

@@ -63,10 +63,18 @@ def _show(report: Row) -> None:
     say(Styled(f"Since {since:%Y-%m-%d %H:%M}", "bold"))
     say(
         f"{totals['calls']:,} calls: {totals['ok']:,} OK, {totals['failed']:,} failed, "
-        f"{totals['refused']:,} refused. Cost {_cost(totals)}."
+        f"{totals['refused']:,} refused. Cost {_cost(totals)} {report['cost_unit']}."
     )
+    say(
+        f"{totals['fallbacks']:,} answered by a fallback, {totals['retries']:,} retries by Reach, "
+        f"{totals['repeats']:,} repeats by callers."
+    )
+    hours = [{"hour": hour, "calls": calls} for hour, calls in enumerate(report["hours"]) if calls]
+    _section("Hours of the day", {"UTC": lambda row: f"{row['hour']:02}:00", **_CALLS}, hours)
     for key, (title, columns) in _SECTIONS.items():
-        _section(title, columns, report[key])
+        cost = f"COST ({report['cost_unit']})"
+        named = {cost if name == "COST" else name: cell for name, cell in columns.items()}
+        _section(title, named, report[key])
     if report["older_misses_left_out"]:
         say(Styled("Only the newest intents were counted. `reach audit` has them all.", "dim"))
 
@@ -137,6 +145,7 @@ _SECTIONS: Mapping[str, tuple[str, Columns]] = {
     ),
     "argument_errors": ("Called with bad arguments", {**_NAME, **_CALLS, **_ARGUMENTS}),
     "most_costly": ("Most costly", {**_NAME, **_CALLS, "COST": _cost}),
+    "fallbacks": ("Answered by a fallback", {**_NAME, **_CALLS, "FALLBACKS": _count("fallbacks")}),
     "timeouts": (
         "Suggested timeouts",
         {
@@ -155,7 +164,15 @@ _SECTIONS: Mapping[str, tuple[str, Columns]] = {
             **_LINE,
         },
     ),
-    "agents": ("Agents", {"AGENT": lambda row: row["name"], **_LINE}),
+    "agents": (
+        "Agents",
+        {
+            "AGENT": lambda row: row["name"],
+            **_LINE,
+            "RETRIES": _count("retries"),
+            "REPEATS": _count("repeats"),
+        },
+    ),
     "missed_intents": (
         "Intents that found nothing",
         {

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from agent_reach.resources import Credential, Issuer, Quota, Resource, Webhook, Workspace
+from agent_reach.resources.workspace import DEFAULT_COST_UNIT
 from agent_reach.v1 import health_pb2
 from reach_core.catalog.caller import Caller
 from reach_core.catalog.card import Card, Endpoint
@@ -268,6 +269,10 @@ class Catalog:
     def all_quotas(self, scope: Scope) -> list[CompiledQuota]:
         shared = self.shared.get(scope.workspace)
         return [*(shared.quotas.values() if shared else ()), *scope.quotas.values()]
+
+    def cost_unit(self, workspace: str) -> str:
+        found = self.workspaces.get(workspace)
+        return found.cost_unit if found else DEFAULT_COST_UNIT
 
     def all_scopes(self) -> Iterator[Scope]:
         for environments in self.scopes.values():

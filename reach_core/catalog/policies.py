@@ -103,6 +103,11 @@ class Rule:
         return f"{said} {spec.message}".strip()
 
 
+def refusing_policy(message: str) -> str:
+    """The policy behind a POLICY_DENIED, whose message always begins with its name."""
+    return found[1] if (found := re.match(r"Policy '([\w.-]+)' ", message)) else ""
+
+
 def holds(found: Mapping[str, int] | None) -> str:
     return f"It holds: {', '.join(found)}." if found else ""
 

@@ -250,3 +250,49 @@ async def test_callers_are_compared_with_their_rolled_up_past(stack, admin, prov
     async with prober():
         alerts = await eventually(lambda: told(receiver))
     assert {each["key"] for each in alerts} == {"burst/prod/clerk", "unusual_hour/prod/clerk"}
+
+
+async def test_a_policy_alerts_on_its_first_refusal(stack, admin, client_for, provider, receiver):
+    deny = {"kind": "Policy", "then": "deny"}
+    await admin.apply(
+        [
+            card("vault", provider.url),
+            card("stock", provider.url),
+            deny | {"name": "loud", "capabilities": ["vault"], "alert": True},
+            deny | {"name": "quiet", "capabilities": ["stock"]},
+            webhook(receiver, kinds=["policy"]),
+        ]
+    )
+    agent = await client_for("clerk", "*")
+    await agent.call("stock")
+    refused = await agent.call("vault")
+    async with prober():
+        [alert] = await eventually(lambda: told(receiver))
+    assert alert["key"] == "policy/prod/loud/clerk"
+    assert alert["url"] == f"{stack.http}/calls/{refused.call_id}"
+
+
+async def test_a_report_counts_fallbacks_retries_and_hours(
+    admin, client_for, provider, make_provider, command
+):
+    dead = make_provider()
+    dead.stop()
+    await admin.apply(
+        [
+            {"kind": "Workspace", "name": "default", "cost_unit": "USD"},
+            card("stock", dead.url, provider.url),
+            card("price", provider.url, retry={"backoff": "1ms"}),
+            card("order.add", provider.url, effect="write"),
+        ]
+    )
+    agent = await client_for("clerk", "*")
+    provider.script(reply(503))
+    for name in ("price", "stock", "order.add", "order.add"):
+        assert (await agent.call(name, idempotency_key=name)).ok
+    async with prober():
+        report = await command("report", "--agent", "clerk")
+        shown = await command("report", "--agent", "clerk", as_json=False)
+    assert [report["totals"][each] for each in ("fallbacks", "retries", "repeats")] == [1, 1, 1]
+    assert [each["name"] for each in report["fallbacks"]] == ["stock"]
+    assert (len(report["hours"]), sum(report["hours"])) == (24, 4)
+    assert "COST (USD)" in shown

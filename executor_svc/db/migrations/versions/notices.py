@@ -1,4 +1,4 @@
-"""Adds the ends of parked calls, for webhooks."""
+"""Adds the ends of parked calls, for webhooks, and further counts for reports."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -27,3 +27,7 @@ def upgrade() -> None:
         sa.Column("webhook", sa.Text(), primary_key=True),
         sa.Column("position", sa.Double(), nullable=False),
     )
+    for name in ("retries", "fallbacks", "replays"):
+        op.add_column(
+            "rollups", sa.Column(name, sa.BigInteger(), nullable=False, server_default="0")
+        )
