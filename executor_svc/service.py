@@ -50,9 +50,11 @@ from executor_svc.delivery.attempt import Attempts
 from executor_svc.delivery.failover import Failover
 from executor_svc.delivery.sender import Sender
 from executor_svc.delivery.target_state import TargetStates
+from executor_svc.drafts import faults_of_draft
 from executor_svc.egress.guard import EgressGuard
 from executor_svc.egress.web import GuardedWeb
 from executor_svc.events.log import EventLog
+from executor_svc.events.retention import Retention
 from executor_svc.events.service import EventService
 from executor_svc.guard.memory import ReadMemory
 from executor_svc.guard.screening import Screen
@@ -64,6 +66,7 @@ from executor_svc.ledger.resumer import Resumer
 from executor_svc.ledger.row import Row
 from executor_svc.ledger.service import LedgerService
 from executor_svc.ledger.writer import Ledger
+from executor_svc.notices.ended_calls import EndedCalls
 from executor_svc.notices.service import NoticeService
 from executor_svc.observer import Observer
 from executor_svc.obstacles import Obstacles
@@ -83,6 +86,7 @@ from reach_core.access.identity import caller_of
 from reach_core.access.rpcs import require
 from reach_core.catalog.caller import Caller, CallerIdentity
 from reach_core.catalog.mirror import Mirror
+from reach_core.catalog.model import Scope, Target
 from reach_core.executor_api import PLAIN, Budget, Invocation, Remaining, View
 from reach_core.expressions import selection
 from reach_core.loop_lag import LoopLag
@@ -147,7 +151,7 @@ class ExecutorService:
         self._owner = Owner(home.path / "executors")
         self._tasks = OwnedTasks()
         self._gate = Gate(mirror, lambda: self._ledger.backlog)
-        self.meter = CallMeter(self._targets, self._ledger, self._log, self._gate)
+        self.meter = CallMeter(self._targets, self._ledger, self._log, self._gate, mirror)
         self._detecting = DetectionThreads()
         memory = ReadMemory(self.database, lambda: self.secrets.keyring)
         self.guard = Guard(mirror, memory, Screen(self._detecting))
@@ -172,6 +176,7 @@ class ExecutorService:
         self.learning = LearningService(self.database)
         self.learner = Learner(self.database, mirror, member_id)
         self.notices = NoticeService(mirror, self._guard, self.secrets)
+        self.ended_calls = EndedCalls(self.database)
         self.mail = SqlMail(self.database)
 
     def _make_pipeline(self, observer: Observer) -> Pipeline:
@@ -217,6 +222,7 @@ class ExecutorService:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._lag.run())
             tasks.create_task(self._log.run())
+            tasks.create_task(Retention(self.database).run(self._mirror))
             tasks.create_task(self.guard.memory.run())
             tasks.create_task(self.usage.run())
             tasks.create_task(self.learner.run())
@@ -354,10 +360,26 @@ class ExecutorService:
         catalog, ref = self._mirror.catalog, request.target
         if (target := catalog.target(ref)) is None:
             raise ReachError(Reason.NOT_FOUND, "This executor does not know that target.")
-        scope = catalog.scope(ref.workspace, ref.env)
+        return await self._check(catalog.scope(ref.workspace, ref.env), target, request.business)
+
+    async def probe_draft(
+        self, caller: Caller, request: pb.ProbeDraftRequest
+    ) -> pb.ProbeDraftResponse:
+        require(caller, "ProbeDraft")
+
+        def check(scope: Scope, target: Target) -> Awaitable[pb.ProbeResponse]:
+            return self._check(scope, target, bool(target.card.spec.probe), is_draft=True)
+
+        live = await self._mirror.reached(request.revision)
+        records = {each.key: each.json for each in request.records}
+        return pb.ProbeDraftResponse(faults=await faults_of_draft(live, records, check))
+
+    async def _check(
+        self, scope: Scope, target: Target, business: bool, *, is_draft: bool = False
+    ) -> pb.ProbeResponse:
         # A probe has nobody's account, and what a stranger is told proves nothing.
-        if not request.business or is_personal(scope, target):
-            return await self._pinger.ping(scope, target)
+        if not business or is_personal(scope, target):
+            return await self._pinger.ping(scope, target, is_draft=is_draft)
         if not target.card.is_read and self._mirror.silence() > WRITE_WINDOW:
             raise ReachError(Reason.UNAVAILABLE, "Writes are stopped until the registry is back.")
         try:

@@ -8,7 +8,7 @@ import msgspec
 
 from agent_reach.resources.webhook import AlertKind
 
-# The event log keeps 30 days, so an alert that still fires is recorded again every week.
+# The event log may keep only 30 days, so an alert that still fires is recorded again every week.
 RECORD_AGAIN = 7 * 86400.0
 
 
@@ -25,6 +25,9 @@ class Alert(msgspec.Struct, frozen=True):
     owners: tuple[str, ...] = ()
     principal: str = ""
     baseline: float = 0.0
+    end_user: str = ""
+    # The console's page of the call that it is about.
+    url: str = ""
 
     @property
     def key(self) -> str:

@@ -37,6 +37,7 @@ RPC_ROLES: dict[str, frozenset[Role]] = {
     "ListTools": AGENTS,
     "AwaitIndex": ANYONE,
     "Simulate": OPERATORS,
+    "FindDuplicates": OPERATORS,
     # Executor
     "Invoke": AGENTS,
     "Upload": AGENTS,
@@ -54,6 +55,7 @@ RPC_ROLES: dict[str, frozenset[Role]] = {
     "GetStats": OPERATORS | SERVICES,
     "GetUsage": OPERATORS | SERVICES,
     "ListExpiries": OPERATORS | SERVICES,
+    "NextEndedCalls": SERVICES,
     "AppendEvents": SERVICES,
     "ListLessons": OPERATORS,
     "ForgetLessons": OPERATORS,
@@ -63,6 +65,7 @@ RPC_ROLES: dict[str, frozenset[Role]] = {
     "GetObstacles": SERVICES,
     "Notify": SERVICES | ADMINS,  # an admin can only send the test message
     "Probe": SERVICES,
+    "ProbeDraft": SERVICES,
     "SyncSource": OPERATORS,
     "AwaitRevision": ANYONE,
     "SetSecret": ADMINS,

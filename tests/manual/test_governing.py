@@ -134,6 +134,7 @@ async def test_a_call_is_listed_exported_and_traced(reader, refund, client_for):
     reader.swaps = {"CALL_ID": result.call_id}
     assert "INVALID_ARGUMENTS" in await reader.sh("reach audit")
     assert result.call_id in Path("week.csv").read_text()
+    await reader.apply("audit_retention")
 
 
 @follows("docs/operate/reports.md")
@@ -232,3 +233,12 @@ async def test_a_webhook_gets_the_shown_message(
 
     await eventually(listed)
     assert "Delivered" in await reader.sh("reach alerts")
+
+    results = make_provider()
+    reader.swaps["https://reach.example.com"] = results.url
+    told = {"kind": "Webhook", "name": "ends", "url": results.url, "kinds": ["result"]}
+    told["secret"] = {"file": str(reader.swaps["/run/secrets/hook"])}
+    await admin.apply([told, card("order.erase", provider.url, effect="destructive")])
+    await reader.type(f"reach deny {(await admin.call('order.erase')).call_id}")
+    [sent], shown = await eventually(lambda: results.received), reader.json('"type": "result"')
+    assert sent.json["data"]["result"].keys() == shown["data"]["result"].keys()
