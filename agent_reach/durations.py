@@ -1,6 +1,7 @@
 """Durations as people write them: 200ms, 1.5s, 30m, 24h, 7d."""
 
 import re
+from datetime import datetime, tzinfo
 from typing import TYPE_CHECKING
 
 from agent_reach.errors import ReachError, Reason
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
 _UNITS = {"d": 86400.0, "h": 3600.0, "m": 60.0, "s": 1.0, "ms": 0.001}
 _PART = re.compile(r"(\d{1,12}(?:\.\d+)?) ?(ms|[smhd]) ?")
 _LONGEST = 3650 * _UNITS["d"]
+WHEN = "An age such as 15m, or a time such as 2027-01-02T08:00Z."
 
 
 def parse_duration(text: str) -> float:
@@ -22,6 +24,18 @@ def parse_duration(text: str) -> float:
     if not 0 < total <= _LONGEST:
         raise ValueError(f"{text[:40]!r} is not between 1ms and 3650d")
     return total
+
+
+def parse_moment(text: str, now: float, zone: tzinfo | None = None) -> float:
+    """An age or an ISO time, as Unix seconds; or ValueError. `zone` defaults to the local one."""
+    try:
+        return now - parse_duration(text)
+    except ValueError:
+        try:
+            moment = datetime.fromisoformat(text)
+            return moment.replace(tzinfo=moment.tzinfo or zone).timestamp()
+        except (ValueError, OverflowError):
+            raise ValueError(f"{text[:40]!r} is not a time. {WHEN}") from None
 
 
 def format_duration(seconds: float) -> str:

@@ -11,6 +11,7 @@ import msgspec
 from agent_reach.connection import Connection
 from agent_reach.errors import ReachError, Reason
 from agent_reach.home import Home
+from agent_reach.resources import Capability
 from agent_reach.resources.credential import Secret
 from agent_reach.results import Failure, Result
 from agent_reach.v1 import executor_pb2 as pb
@@ -19,7 +20,7 @@ from executor_svc.admission.bucket_stores import SqlBuckets, ValkeyBuckets
 from executor_svc.admission.cache import ReadCache
 from executor_svc.admission.counters import Counters
 from executor_svc.admission.gate import Gate
-from executor_svc.admission.quotas import Quotas, left_of
+from executor_svc.admission.quotas import Quotas, left_of, left_of_cards
 from executor_svc.call.admitting import Admission
 from executor_svc.call.answering import Answering
 from executor_svc.call.claiming import Claims
@@ -317,6 +318,14 @@ class ExecutorService:
         if not all(caller.reaches(each.env) for each in budgets):
             raise ReachError(Reason.PERMISSION_DENIED, "A quota is of an environment out of reach.")
         return await left_of(self._counters, caller.workspace, budgets)
+
+    async def rate_limits_left(
+        self, caller: Caller, cards: Sequence[Capability]
+    ) -> list[Remaining]:
+        require(caller, "GetUsage")
+        if not all(caller.reaches(each.env) for each in cards):
+            raise ReachError(Reason.PERMISSION_DENIED, "A card is of an environment out of reach.")
+        return await left_of_cards(self._counters, caller.workspace, cards)
 
     async def obstacles(
         self, caller: Caller, env: str, names: Sequence[str]

@@ -1,16 +1,19 @@
 """Health as one caller may see it."""
 
 from collections.abc import Iterable, Iterator
+from weakref import WeakKeyDictionary
 
 from agent_reach.v1.health_pb2 import CapabilityHealth, EntrypointHealth
 from agent_reach.v1.prober_pb2 import WatchHealthResponse
 from prober_svc.changes import ListingKey, changes
 from reach_core.access.scopes import reachable_scopes
 from reach_core.catalog.caller import Caller
-from reach_core.catalog.entry_health import health_of, verdict_on
-from reach_core.catalog.model import Catalog, Entry, Listing
+from reach_core.catalog.entry_health import health_in, verdict_on
+from reach_core.catalog.model import Catalog, Entry, Listing, Scope
 from reach_core.catalog.records import reference
 from reach_core.serving.paging import MAX_PAGE_BYTES, MAX_PAGE_SIZE
+
+_WORKFLOWS: WeakKeyDictionary[Scope, set[ListingKey]] = WeakKeyDictionary()
 
 
 def named_entries(listing: Listing, caller: Caller) -> dict[str, Entry]:
@@ -30,7 +33,7 @@ def visible_listings(catalog: Catalog, caller: Caller, env: str) -> Iterator[Lis
 
 
 def render(catalog: Catalog, caller: Caller, env: str, name: str, entry: Entry) -> CapabilityHealth:
-    health = health_of(entry, catalog.verdicts)
+    health = health_in(catalog.scope(caller.workspace, env), entry, catalog.verdicts)
     card = entry.card if caller.oversees else entry.card_for(caller) or entry.card
     message = CapabilityHealth(
         name=name,
@@ -53,6 +56,13 @@ def render(catalog: Catalog, caller: Caller, env: str, name: str, entry: Entry) 
     return message
 
 
+def _workflows(scope: Scope) -> set[ListingKey]:
+    if scope not in _WORKFLOWS:
+        names = (each.name for each in scope.entries() if each.card and each.card.flow)
+        _WORKFLOWS[scope] = {ListingKey(scope.workspace, scope.env, name) for name in names}
+    return _WORKFLOWS[scope]
+
+
 class Watcher:
     """Turns each new catalog into the updates for one `WatchHealth` stream.
 
@@ -68,12 +78,14 @@ class Watcher:
     def advance(self, catalog: Catalog) -> Iterator[WatchHealthResponse]:
         """The first call yields at least one message, even if nothing is selected."""
         previous, self._previous = self._previous, catalog
-        listing_keys: Iterable[ListingKey]
         if previous is None:
-            listing_keys = visible_listings(catalog, self._caller, self._env)
+            listing_keys = frozenset(visible_listings(catalog, self._caller, self._env))
         else:
             changed = changes(previous, catalog)
             listing_keys = changed.listings | set(map(ListingKey.of_verdict, changed.verdicts))
+            for workspace, env in {each[:2] for each in listing_keys}:
+                # A workflow's health follows that of its steps.
+                listing_keys |= _workflows(catalog.scope(workspace, env))
         message, count, size = WatchHealthResponse(), 0, 0
         for health, removed in self._differences(previous or Catalog(), catalog, listing_keys):
             if count == MAX_PAGE_SIZE or size > MAX_PAGE_BYTES:

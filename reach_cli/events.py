@@ -7,25 +7,19 @@ from datetime import datetime
 import typer
 
 from agent_reach.connection import Connection, finish
-from agent_reach.durations import parse_duration
-from agent_reach.errors import shorten
+from agent_reach.durations import parse_moment
 from agent_reach.v1 import event_pb2
 from agent_reach.v1 import executor_pb2 as pb
 from reach_core.timeline import Event, plain_event
 
 _PAGE_SIZE = 1000
-WHEN = "An age such as 15m, or a time such as 2027-01-02T08:00Z."
 
 
 def read_moment(option: str, text: str) -> float:
     try:
-        return time.time() - parse_duration(text)
-    except ValueError:
-        try:
-            return datetime.fromisoformat(text).timestamp()
-        except (ValueError, OverflowError):
-            message = f"{shorten(text, 40)!r} is not a time. {WHEN}"
-            raise typer.BadParameter(message, param_hint=f"--{option}") from None
+        return parse_moment(text, time.time())
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint=f"--{option}") from None
 
 
 def list_events(

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 from agent_reach import jsontext
 from agent_reach.errors import ReachError, Reason
-from agent_reach.resources import Quota
+from agent_reach.resources import Capability, Quota
 from agent_reach.resources.credential import Secret
 from agent_reach.results import File, Result
 from reach_core.access.connections import Connections
@@ -177,3 +177,8 @@ class ExecutorApi(Protocol):
         self, caller: Caller, budgets: Sequence[Budget]
     ) -> list[dict[str, Remaining]]:
         """For each budget, its limits under "minute" and "day"."""
+
+    async def rate_limits_left(
+        self, caller: Caller, cards: Sequence[Capability]
+    ) -> list[Remaining]:
+        """Each card must have a `rate_limit`."""

@@ -1,4 +1,4 @@
-"""Events as people read them, in a terminal or a browser. Times are in milliseconds."""
+"""Events and steps as people read them, in a terminal or a browser. Times are in milliseconds."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -7,6 +7,7 @@ from typing import Any
 
 from agent_reach import jsontext
 from agent_reach.messages import to_plain
+from agent_reach.results import CallRecord
 from agent_reach.v1 import event_pb2
 
 Event = dict[str, Any]
@@ -19,6 +20,13 @@ is_inner_call = re.compile(
 
 def plain_event(event: event_pb2.Event) -> Event:
     return to_plain(event) | {"detail": jsontext.decode(event.detail)}
+
+
+def in_step_order(steps: Sequence[CallRecord]) -> list[CallRecord]:
+    """A program's steps by their numbers, and a workflow's as they began. Their ids are hashes."""
+    if all(each.step.isdecimal() for each in steps):
+        return sorted(steps, key=lambda each: int(each.step))
+    return sorted(steps, key=lambda each: (datetime.fromisoformat(each.created_at), each.step))
 
 
 def remark_on(event: Event) -> str:

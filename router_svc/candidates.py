@@ -20,7 +20,7 @@ from reach_core.access.decision import (
 )
 from reach_core.catalog.caller import Caller
 from reach_core.catalog.card import Card
-from reach_core.catalog.entry_health import health_of, verdict_on
+from reach_core.catalog.entry_health import health_in, verdict_on
 from reach_core.catalog.health import State
 from reach_core.catalog.model import Catalog, Entry, Scope
 from router_svc.ranking import Fit, Hit, Ranking
@@ -126,7 +126,7 @@ class CandidateBuilder:
     def _note_health(self, candidate: pb.Candidate, entry: Entry) -> None:
         verdicts = self.catalog.verdicts
         entry = replace(entry, targets=usable_targets(self.scope, self.caller, entry))
-        candidate.health = health_of(entry, verdicts).state.to_proto()
+        candidate.health = health_in(self.scope, entry, verdicts).state.to_proto()
         judged = [verdict_on(target, verdicts) for target in entry.targets]
         if live := [each for each in judged if each.state is not State.UNREACHABLE]:
             candidate.fallbacks, candidate.latency_ms = len(live) - 1, live[0].latency_ms

@@ -543,6 +543,8 @@ class ListCallsRequest(_message.Message):
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     PARENT_FIELD_NUMBER: _builtins.int
+    OLDEST_FIRST_FIELD_NUMBER: _builtins.int
+    CALL_IDS_FIELD_NUMBER: _builtins.int
     state: _builtins.str
     """WAITING, CLAIMED, OK, FAILED or UNKNOWN."""
     waiting_for: _builtins.str
@@ -554,6 +556,12 @@ class ListCallsRequest(_message.Message):
     page_token: _builtins.str
     parent: _builtins.str
     """A run's id, for its steps."""
+    oldest_first: _builtins.bool
+    """The default is newest first."""
+    @_builtins.property
+    def call_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Only these calls; at most 1,000."""
+
     def __init__(
         self,
         *,
@@ -564,10 +572,12 @@ class ListCallsRequest(_message.Message):
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
         parent: _builtins.str = ...,
+        oldest_first: _builtins.bool = ...,
+        call_ids: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["capability", b"capability", "env", b"env", "page_size", b"page_size", "page_token", b"page_token", "parent", b"parent", "state", b"state", "waiting_for", b"waiting_for"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call_ids", b"call_ids", "capability", b"capability", "env", b"env", "oldest_first", b"oldest_first", "page_size", b"page_size", "page_token", b"page_token", "parent", b"parent", "state", b"state", "waiting_for", b"waiting_for"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -8,7 +8,7 @@ from time import monotonic
 
 from agent_reach.durations import parse_duration, roughly
 from agent_reach.errors import ReachError, Reason
-from agent_reach.resources import Quota
+from agent_reach.resources import Capability, Quota
 from agent_reach.results import Delivery
 from executor_svc.admission.buckets import Limit, wait_for
 from executor_svc.admission.counters import Counters
@@ -91,6 +91,17 @@ async def left_of(
         {period: Remaining(max(tokens[limit], 0), limit.capacity) for period, limit in each.items()}
         for each in asked
     ]
+
+
+async def left_of_cards(
+    counters: Counters, workspace: str, cards: Sequence[Capability]
+) -> list[Remaining]:
+    limits = [
+        _rate_limit((workspace, each.env), each.name, each.rate_limit or "", each.burst, each.cost)
+        for each in cards
+    ]
+    left = await counters.peek([each._replace(cost=0) for each in limits]) if limits else []
+    return [Remaining(max(n, 0), each.capacity) for each, n in zip(limits, left, strict=True)]
 
 
 def _session_limits(caller: Caller, session: Session, card: Card) -> list[Limit]:

@@ -11,7 +11,6 @@ from sqlalchemy import (
     TextClause,
     and_,
     delete,
-    false,
     func,
     literal_column,
     or_,
@@ -22,6 +21,7 @@ from sqlalchemy import (
 from agent_reach.errors import ReachError, Reason, shorten
 from agent_reach.results import Outcome
 from agent_reach.v1.event_pb2 import EventFilter
+from executor_svc.db.environments import within_reach
 from executor_svc.db.tables import FOR_A_PERSON, HAS_A_REASON, NOT_A_CALL, NOT_OK, events
 from reach_core.catalog.caller import Caller
 
@@ -108,12 +108,7 @@ def selected(
         )
     found = [columns["workspace"] == caller.workspace]
     found += [columns[name] == value for name, value in exact.items() if value]
-    if caller.env:
-        found.append(columns["env"] == caller.env)
-    if not caller.envs.everything:
-        found.append(
-            or_(false(), *(_env_matches(columns["env"], each) for each in caller.envs.texts))
-        )
+    found += within_reach(columns["env"], caller)
     if capability:
         found.append(_matches(columns["capability"], capability))
     return found
@@ -157,13 +152,6 @@ def _matches(column: ColumnElement[str], pattern: str) -> ColumnElement[bool]:
     if "*" not in pattern:
         return column == pattern
     return column.like(re.sub(r"([%_/])", r"/\1", pattern).replace("*", "%"), escape="/")
-
-
-def _env_matches(column: ColumnElement[str], pattern: str) -> ColumnElement[bool]:
-    """This one grants access, so it cannot use LIKE, which ignores letter case on SQLite."""
-    if "*" not in pattern:
-        return column == pattern
-    return column.regexp_match(f"^{'.*'.join(map(re.escape, pattern.split('*')))}$")
 
 
 def _one_of(what: str, value: str, known: Sequence[str]) -> str:

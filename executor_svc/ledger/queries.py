@@ -37,11 +37,13 @@ def find(
     *,
     unsettled: bool = False,
     few: bool = False,
+    oldest_first: bool = False,
 ) -> list[Row]:
     """Newest first. `few` says that the conditions have an index that leaves few rows."""
     # Appending '' keeps the planner off the primary key, and on the small index of open calls.
     order = c.id.concat("") if unsettled or few else c.id
-    query = select(calls).where(*conditions).order_by(order.desc()).limit(limit)
+    query = select(calls).where(*conditions).limit(limit)
+    query = query.order_by(order if oldest_first else order.desc())
     if unsettled:
         query = query.where(c.settled.is_(None))
     return [Row(*row) for row in connection.execute(query)]

@@ -17,6 +17,7 @@ from executor_svc.ledger.repeats import ClaimOutcome, ClaimRuling
 from executor_svc.ledger.row import (
     APPROVAL,
     CAPACITY,
+    CHILDREN,
     OF_A_RUN,
     OPERATOR,
     CallState,
@@ -43,6 +44,7 @@ _WOKEN_FOR = 30.0
 _VERIFY_FOR = 3600.0
 # Counting writes the row, which a caller that repeats one key in a loop must not cause each time.
 _MOST_COUNTED_REPLAYS = 8
+_AWAITED = {CAPACITY: "its turn to be sent", CHILDREN: "its steps", OPERATOR: "an operator"}
 
 
 class Transaction(Protocol):
@@ -534,8 +536,22 @@ def found(transaction: Transaction, call_id: str) -> Row:
 
 
 def state_in_words(row: Row) -> str:
-    error = row.read_result().error
-    return f"it is {row.state}." + (f" {error.message}" if error else "")
+    """For someone whose decision came too late. It quotes no provider, which they may not read."""
+    result, who = row.read_result(), row.decided_by
+    reason = result.error.reason if result.error else ""
+    if result.error and reason in (Reason.APPROVAL_DENIED, Reason.NOT_APPLIED, Reason.EXPIRED):
+        return result.error.message
+    if row.state == CallState.CLAIMED:
+        now = "it is being sent"
+    elif row.state == CallState.WAITING:
+        now = f"it waits for {_AWAITED.get(row.waiting_for, row.waiting_for)}"
+    elif row.state == CallState.UNKNOWN:
+        now = "it was sent, but may or may not have been applied"
+    elif reason == Reason.CANCELLED:
+        now = "it was called off"
+    else:
+        now = "it has succeeded" if result.ok else f"it has failed ({reason})"
+    return f"{who} has already decided, and {now}." if who else f"{now}."
 
 
 def event(row: Row, kind: str, transaction: Transaction, **detail: object) -> Event:

@@ -15,6 +15,7 @@ from agent_reach.limits import SMALL_ARGUMENT_BYTES
 from agent_reach.results import Failure, Result
 from agent_reach.v1 import call_pb2
 from agent_reach.v1 import executor_pb2 as pb
+from executor_svc.db.environments import within_reach
 from executor_svc.db.tables import PARKED, calls
 from executor_svc.ledger import queries, rules
 from executor_svc.ledger.calling_off import call_off
@@ -117,8 +118,13 @@ class LedgerService:
             raise ReachError(Reason.INVALID_REQUEST, "A filter cannot hold control characters.")
         conditions = [
             c.workspace == caller.workspace,
+            *within_reach(c.env, caller),
             *(c[name] == value for name, value in asked.items() if value),
         ]
+        if len(request.call_ids) > MAX_PAGE_SIZE:
+            raise ReachError(Reason.INVALID_REQUEST, f"Name at most {MAX_PAGE_SIZE:,} calls.")
+        if request.call_ids:
+            conditions.append(c.id.in_(list(filter(_is_call_id, request.call_ids))))
         unsettled = bool(request.waiting_for) or state in (
             CallState.WAITING,
             CallState.CLAIMED,
@@ -128,14 +134,13 @@ class LedgerService:
             conditions.append(and_(PARKED))  # for the index by workspace
         if not caller.oversees:
             conditions += [c.principal == caller.principal, c.end_user == caller.end_user]
-        if request.page_token:
-            conditions.append(c.id < request.page_token)
+        if last := request.page_token:
+            conditions.append(c.id > last if request.oldest_first else c.id < last)
         size = (
             min(request.page_size, MAX_PAGE_SIZE) if request.page_size > 0 else _DEFAULT_PAGE_SIZE
         )
-        rows = await self._ledger.database.read(
-            partial(queries.find, conditions, size + 1, unsettled=unsettled)
-        )
+        find = partial(queries.find, unsettled=unsettled, oldest_first=request.oldest_first)
+        rows = await self._ledger.database.read(partial(find, conditions, size + 1))
 
         response, used = pb.ListCallsResponse(), 0
         for position, row in enumerate(rows):

@@ -11,7 +11,7 @@ from agent_reach.v1.report_pb2 import Usage
 from prober_svc.reports.totals import CallTotals, share, total, totals_by
 from reach_core.catalog.caller import Caller
 from reach_core.catalog.card import Card
-from reach_core.catalog.entry_health import health_of
+from reach_core.catalog.entry_health import health_in
 from reach_core.catalog.health import State, Verdict
 from reach_core.catalog.links import links_of
 from reach_core.catalog.model import Scope
@@ -107,7 +107,7 @@ def _catalogue(data: ReportData) -> dict[CapabilityKey, _Listed]:
         for name, listing in scope.listings.items():
             entry = listing.default
             owner = entry.card.spec.owner if entry.card else ""
-            state = health_of(entry, data.verdicts).state
+            state = health_in(scope, entry, data.verdicts).state
             found[scope.env, name] = _Listed(entry.card, owner, entry.enabled, state)
     return found
 

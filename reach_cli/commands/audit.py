@@ -9,12 +9,12 @@ from typing import Annotated, Any
 import typer
 
 from agent_reach.connection import Connection, finish
-from agent_reach.durations import roughly
+from agent_reach.durations import WHEN, roughly
 from agent_reach.errors import ReachError, Reason, shorten
 from agent_reach.messages import to_plain
 from agent_reach.v1 import event_pb2
 from agent_reach.v1 import executor_pb2 as pb
-from reach_cli.events import WHEN, list_events, local_time, read_moment
+from reach_cli.events import list_events, local_time, read_moment
 from reach_cli.options import Json
 from reach_cli.output import Styled, escape_controls, json_text, print_json, print_table, say, state
 from reach_cli.remote import connected

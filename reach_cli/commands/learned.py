@@ -6,10 +6,11 @@ import typer
 
 from agent_reach import lessons
 from agent_reach.connection import finish
+from agent_reach.durations import WHEN
 from agent_reach.errors import ReachError, Reason, shorten
 from agent_reach.v1.learning_pb2 import LessonFilter
 from reach_cli.changes import report_changes
-from reach_cli.events import WHEN, read_moment
+from reach_cli.events import read_moment
 from reach_cli.options import Json
 from reach_cli.output import Styled, print_json, print_table, say
 from reach_cli.remote import connected

@@ -14,6 +14,7 @@ from reach_cli.options import Json, Select, read_json
 from reach_cli.output import FAILED, Styled, json_text, print_json, print_table, say, state
 from reach_cli.remote import connected
 from reach_cli.results import print_details, print_result
+from reach_core.timeline import in_step_order
 
 app = typer.Typer()
 
@@ -120,7 +121,7 @@ def _show_call(call_id: str, select: str, *, wait: bool, as_json: bool) -> None:
             finish(client.wait(call_id))
         request = GetCallRequest(call_id=call_id, large_response=True, select=select)
         found = finish(client.connection.call(request, GetCallResponse))
-        steps = finish(client.calls(parent=call_id, limit=1000))[::-1]
+        steps = in_step_order(finish(client.calls(parent=call_id, limit=1000)))
     record = CallRecord.from_proto(found.call, jsontext.read_own_data)
     if as_json:
         print_json(_document(record) | {"steps": [_document(each) for each in steps]})

@@ -10,12 +10,13 @@ import typer
 from agent_reach import jsontext
 from agent_reach.client import AsyncClient
 from agent_reach.connection import finish
+from agent_reach.durations import WHEN
 from agent_reach.errors import ReachError, Reason, shorten
 from agent_reach.management import add_documents
 from agent_reach.results import Outcome
 from agent_reach.v1 import event_pb2, registry_pb2
 from agent_reach.v1.simulation_pb2 import SimulatedCase, SimulateRequest, SimulateResponse
-from reach_cli.events import WHEN, list_events, read_moment
+from reach_cli.events import list_events, read_moment
 from reach_cli.kinds import kind_and_name
 from reach_cli.options import Env, Json
 from reach_cli.output import FAILED, print_json, print_table, say

@@ -4,10 +4,17 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from reach_core.catalog.health import State, Verdict
-from reach_core.catalog.model import Entry, Target
+from reach_core.catalog.model import Entry, Scope, Target
 
 _RANK = {state: rank for rank, state in enumerate(State)}
 UNCHECKED = Verdict(State.UNCHECKED, reason="No prober has checked it lately.")
+_DEEPEST_WORKFLOW = 4
+_OF_A_WORKFLOW = {
+    State.HEALTHY: "All its steps are healthy.",
+    State.UNCHECKED: "One of its steps has not been checked lately.",
+    State.DEGRADED: "One of its steps is degraded, or one that it does not always need is down.",
+    State.UNREACHABLE: "A step that it always needs is unreachable, disabled or gone.",
+}
 
 
 class Health(NamedTuple):
@@ -42,6 +49,28 @@ def health_of(entry: Entry, verdicts: Mapping[str, Verdict]) -> Health:
         reason = f"{worst_target.id}: {worst.reason}"
         return Health(State.DEGRADED, best.score, reason, worst.cause, worst.since)
     return Health(best.state, best.score, best.reason, best.cause, best.since)
+
+
+def health_in(
+    scope: Scope, entry: Entry, verdicts: Mapping[str, Verdict], depth: int = 0
+) -> Health:
+    """Like `health_of`, but a workflow is as healthy as its worst step.
+
+    The reason names no step, since whoever may call a workflow need not see what it calls.
+    """
+    if not (entry.enabled and entry.card and entry.card.flow) or depth > _DEEPEST_WORKFLOW:
+        return health_of(entry, verdicts)
+    steps = []
+    for step in entry.card.spec.steps:
+        called = scope.find(step.call)
+        if called and called.enabled:
+            health = health_in(scope, called, verdicts, depth + 1)
+        else:
+            health = Health(State.UNREACHABLE, 0, "")
+        is_spared = health.state is State.UNREACHABLE and (step.optional or bool(step.when))
+        steps.append(health._replace(state=State.DEGRADED) if is_spared else health)
+    worst = max(steps, key=lambda each: (_RANK[each.state], -each.score))
+    return worst._replace(reason=_OF_A_WORKFLOW[worst.state])
 
 
 def probe_timeout(target: Target) -> float:

@@ -1,26 +1,17 @@
-"""Calls: the log, one call with its waterfall and steps, and those that wait for a person."""
+"""One call's page: its state, what it waits for, its steps and its waterfall."""
 
 import asyncio
-from urllib.parse import quote
+from typing import Any
 
 from agent_reach.errors import ReachError, Reason, shorten
+from agent_reach.results import CallRecord
 from reach_core.timeline import Event, extent, start_of
-from reach_edge.console.decisions import Question, verdict_on
-from reach_edge.console.masking import masked_record, masked_records
+from reach_edge.console.inboxes import inbox_rows
+from reach_edge.console.masking import masked_record
 from reach_edge.console.page_request import Listed, Page, PageRequest, panel
+from reach_edge.console.states import OF_A_CALL, state_after, state_of_record
 
-_PAGE_SIZE = 50
 _LONGEST_TRACE = 500
-
-
-async def log(request: PageRequest) -> Page | str:
-    if wanted := request["id"].strip():
-        return _address(wanted)
-    filters = {
-        name: request[name].strip() for name in ("env", "capability", "principal", "outcome")
-    }
-    events = await request.events(_PAGE_SIZE, request["after"], kind="call", **filters)
-    return Page("calls.html", {"events": events})
 
 
 async def call(request: PageRequest) -> Page:
@@ -28,111 +19,48 @@ async def call(request: PageRequest) -> Page:
     record, events, steps = await asyncio.gather(
         panel(request.record(request["id"])),
         panel(request.events(_LONGEST_TRACE, id=request["id"])),
-        panel(request.calls(200, parent=request["id"])),
+        request.steps(request["id"]),
     )
-    if isinstance(record, ReachError) and not (isinstance(events, Listed) and events.rows):
+    if isinstance(record, ReachError):
         if record.reason != Reason.NOT_FOUND:
             raise record
-        message = f"You can see no call or trace {shorten(request['id'], 60)!r}."
-        raise ReachError(Reason.NOT_FOUND, f"{message} Events are kept for 30 days.")
-    if isinstance(steps, Listed) and steps.rows and not isinstance(record, ReachError):
+        if not (isinstance(events, Listed) and events.rows):
+            raise _not_found(request)
+    elif steps:
         events = await panel(request.events(_LONGEST_TRACE, id=record.result.trace_id))
     trace: list[Event] = sorted(events.rows, key=start_of) if isinstance(events, Listed) else []
     begin, span = extent(trace) if trace else (0.0, 0.0)
-    values = {
-        "record": None if isinstance(record, ReachError) else await masked_record(request, record),
-        "events": events,
-        "trace": trace,
-        "begin": begin,
-        "span": span or 1.0,
-        "steps": await masked_records(request, steps.rows[::-1])
-        if isinstance(steps, Listed)
-        else [],
-    }
-    return Page("call.html", values)
-
-
-async def approvals(request: PageRequest) -> Page:
-    calls = await request.calls(
-        _PAGE_SIZE, request["after"], env=request["env"], waiting_for="approval"
+    values = {"events": events, "trace": trace, "begin": begin, "span": span or 1.0}
+    about = (
+        _logged(trace) if isinstance(record, ReachError) else await _kept(request, record, steps)
     )
-    return Page("approvals.html", {"calls": await _masked(request, calls)})
+    return Page("call.html", values | about)
 
 
-async def unresolved(request: PageRequest) -> Page:
-    calls, runs = await asyncio.gather(
-        request.calls(_PAGE_SIZE, request["after"], env=request["env"], state="UNKNOWN"),
-        request.calls(_PAGE_SIZE, env=request["env"], waiting_for="operator"),
-    )
-    return Page(
-        "unresolved.html",
-        {"calls": await _masked(request, calls), "runs": await _masked(request, runs)},
-    )
+def _not_found(request: PageRequest) -> ReachError:
+    message = f"You can see no call or trace {shorten(request['id'], 60)!r}."
+    if not request.may("ListEvents"):
+        message += " Reads, and calls that ended over a day ago, are shown only to operators."
+    return ReachError(Reason.NOT_FOUND, message)
 
 
-async def _masked(request: PageRequest, calls: Listed) -> Listed:
-    return Listed(await masked_records(request, calls.rows), calls.next_page)
-
-
-async def waiting(request: PageRequest) -> dict[str, str]:
-    """The counts beside the menu's entries."""
-    approving, unknown = await asyncio.gather(
-        panel(request.calls(20, waiting_for="approval")), panel(request.calls(20, state="UNKNOWN"))
-    )
+async def _kept(
+    request: PageRequest, record: CallRecord, steps: list[CallRecord]
+) -> dict[str, Any]:
+    # Its steps come first, as a run that waits for one is finished by deciding on that one.
+    undecided = [e for e in steps if e.state == "UNKNOWN" or e.result.waiting_for == "approval"]
+    # Of a step that has no error, the page shows nothing that needs masking.
+    failed = await asyncio.gather(*(masked_record(request, e) for e in steps if e.result.error))
+    masked = {each.call_id: each for each in failed}
     return {
-        path: f"{len(found.rows)}{'+' * bool(found.next_page)}"
-        for path, found in (("/approvals", approving), ("/unresolved", unknown))
-        if isinstance(found, Listed) and found.rows
+        "record": await masked_record(request, record),
+        "state": state_of_record(record),
+        "rows": await inbox_rows(request, [*undecided, record]),
+        "steps": [masked.get(each.call_id, each) for each in steps],
     }
 
 
-async def verdicts(request: PageRequest) -> Page:
-    """For rows that a page still shows but that have left its list, say how each was decided."""
-    asked = [Question.parse(each) for each in request["rows"].split()[:_PAGE_SIZE]]
-    found = await asyncio.gather(*(_verdict(request, each) for each in asked))
-    return Page("verdicts.html", {"verdicts": dict(zip(asked, found, strict=True))})
-
-
-async def _verdict(request: PageRequest, asked: Question) -> str:
-    try:
-        return verdict_on(asked, await request.record(asked.call_id))
-    except ReachError as error:
-        if error.reason != Reason.NOT_FOUND:
-            raise
-        return "It has ended, and is no longer kept."
-
-
-async def decide(request: PageRequest) -> str:
-    await _require_open(request)
-    try:
-        await _send_decision(request)
-    except ReachError as error:
-        if error.reason == Reason.CONFLICT:
-            await _require_open(request)  # raises an error that names who decided first
-        raise
-    return _address(request["id"])
-
-
-async def _require_open(request: PageRequest) -> None:
-    """Refuse a decision if the call has changed or been decided since its form was shown."""
-    if request["row"]:
-        asked = Question.parse(request["row"])._replace(call_id=request["id"])
-        if verdict := await _verdict(request, asked):
-            raise ReachError(Reason.CONFLICT, f"{verdict} Your click changed nothing.")
-
-
-async def _send_decision(request: PageRequest) -> None:
-    client, call_id, note = request.client, request["id"], request["note"]
-    match request["decision"]:
-        case "approve":
-            await client.approve(call_id, note=note)
-        case "deny":
-            await client.deny(call_id, note=note)
-        case "applied" | "not-applied" as finding:
-            await client.resolve(call_id, applied=finding == "applied", note=note)
-        case _:
-            raise ReachError(Reason.INVALID_REQUEST, "Press one of the form's buttons.")
-
-
-def _address(call_id: str) -> str:
-    return f"/calls/{quote(call_id, safe='')}"
+def _logged(trace: list[Event]) -> dict[str, Any]:
+    calls = [each for each in trace if each["kind"] in OF_A_CALL] or trace
+    state = state_after([each for each in calls if each["call_id"] == calls[0]["call_id"]])
+    return {"record": None, "first": calls[0], "state": state, "rows": [], "steps": []}

@@ -1,22 +1,21 @@
-"""The catalogue, and one capability's page."""
+"""The catalogue: listing it, searching it, and finding one capability in it."""
 
 import asyncio
+import re
 from collections import Counter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from agent_reach.errors import ReachError, Reason, shorten
-from agent_reach.resources import Capability, Examples
-from reach_core.access.rpcs import OPERATORS, require
+from agent_reach.resources import Capability
 from reach_core.access.scopes import choose_scope, find_entry, reachable_scopes
-from reach_core.catalog.entry_health import health_of
-from reach_core.catalog.model import Entry
-from reach_core.enrichment.state import label_of
-from reach_core.latency import percentile
+from reach_core.catalog.entry_health import health_in
+from reach_core.catalog.model import Entry, Scope
 from reach_edge.console import plots
-from reach_edge.console.page_request import Page, PageRequest, panel
+from reach_edge.console.page_request import Page, PageRequest
 
 _PAGE_SIZE = 50
 _WORST_FIRST = {"UNREACHABLE": 0, "DEGRADED": 1}
+_words_of_name = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+").findall
 
 
 class CapabilityRow(NamedTuple):
@@ -26,42 +25,55 @@ class CapabilityRow(NamedTuple):
     state: str
     score: int
     reason: str
+    entry: Entry
 
 
-def _row(request: PageRequest, env: str, entry: Entry) -> CapabilityRow:
-    health, card = (
-        health_of(entry, request.catalog.verdicts),
-        entry.card_for(request.caller) or entry.card,
-    )
+def row_of(request: PageRequest, scope: Scope, entry: Entry) -> CapabilityRow:
+    health = health_in(scope, entry, request.catalog.verdicts)
+    card = entry.card_for(request.caller) or entry.card
     state = health.state.value if entry.enabled else "DISABLED"
-    return CapabilityRow(
-        entry.name, env, card.spec if card else None, state, health.score, health.reason
-    )
+    spec = card.spec if card else None
+    return CapabilityRow(entry.name, scope.env, spec, state, health.score, health.reason, entry)
 
 
 async def listed(request: PageRequest, search: str = "") -> list[CapabilityRow]:
-    """What `ListHealth` would show, worst first. Read from the mirror, to avoid paging."""
-    require(request.caller, "ListHealth")
+    """What `ListHealth` would show: the best matches first, and then the worst in health.
+
+    It is read from the mirror, to avoid paging.
+    """
     words = search.casefold().split()[:20]
 
     def gather() -> list[CapabilityRow]:
         rows = [
-            _row(request, scope.env, entry)
+            row_of(request, scope, entry)
             for scope in reachable_scopes(request.catalog, request.caller, request["env"])
             for listing in scope.listings.values()
             if (entry := listing.serving(request.caller)).is_seen_by(request.caller)
         ]
-        found = [row for row in rows if _mentions(row, words)] if words else rows
-        return sorted(found, key=lambda row: (_WORST_FIRST.get(row.state, 2), row.name, row.env))
+        rows.sort(key=lambda row: (_WORST_FIRST.get(row.state, 2), row.name, row.env))
+        if not words:
+            return rows
+        scored = [(score, row) for row in rows if (score := _relevance(row, words))]
+        return [row for _, row in sorted(scored, key=lambda pair: -pair[0])]
 
     return await asyncio.to_thread(gather)  # so that calls go on meanwhile
 
 
-def _mentions(row: CapabilityRow, words: list[str]) -> bool:
-    spec = row.spec
-    texts = [spec.display_name, spec.description, spec.owner, *spec.examples] if spec else []
-    text = " ".join([row.name, *texts]).casefold()
-    return all(word in text for word in words)
+def _relevance(row: CapabilityRow, words: list[str]) -> float:
+    """Zero unless every word occurs. A word counts most in the name, and more in a short one."""
+    spec, name = row.spec, row.name.casefold()
+    title = f"{spec.display_name} {spec.description[:200]}".casefold() if spec else ""
+    rest = " ".join([spec.description, spec.owner, *spec.examples]).casefold() if spec else ""
+    if not all(word in name or word in title or word in rest for word in words):
+        return 0
+    parts = [each.casefold().removesuffix("s") for each in _words_of_name(row.name)]
+    score = 100.0 * (words == [name])
+    for word in words:
+        if word.removesuffix("s") in parts:
+            score += 8 + 4 / len(parts)
+        else:
+            score += 4 + len(word) / len(name) if word in name else 2 if word in title else 1
+    return score
 
 
 async def catalogue(request: PageRequest) -> Page:
@@ -78,68 +90,26 @@ async def catalogue(request: PageRequest) -> Page:
 
 def named(request: PageRequest) -> CapabilityRow:
     """The capability that the fields `name` and `env` name."""
-    scope = choose_scope(request.catalog, request.caller, request["env"])
+    scope = choose_scope(request.catalog, request.caller, request["env"] or _env_of(request))
     entry = find_entry(scope, request.caller, request["name"])
     if not entry.is_seen_by(request.caller):
         message = f"{request.caller.principal!r} is not granted {shorten(entry.name)}."
         raise ReachError(Reason.PERMISSION_DENIED, message)
-    return _row(request, scope.env, entry)
+    return row_of(request, scope, entry)
+
+
+def _env_of(request: PageRequest) -> str:
+    """For a link that names no environment, the only one that has the capability."""
+    having = [env for env in request.envs if request.may_open(request["name"], env)]
+    if len(having) > 1:
+        message = (
+            f"{shorten(request['name'])} is in {' and '.join(having)}. Open it from the catalogue."
+        )
+        raise ReachError(Reason.ENV_REQUIRED, message)
+    return next(iter(having or request.envs), "")
 
 
 async def traffic(request: PageRequest, name: str = "") -> plots.Traffic:
     seconds, step = plots.period_of(request["period"])
     usage = await request.usage(seconds, env=request["env"], capability=name, step_seconds=step)
     return plots.traffic(usage, step)
-
-
-async def capability(request: PageRequest) -> Page:
-    require(request.caller, "GetHealth")
-    row = named(request)
-    about = {"capability": row.name, "env": row.env}
-    panels: dict[str, Any] = {
-        "health": request.client.health(request["name"], env=row.env),
-        "traffic": traffic(request, row.name),
-        "changes": request.events(500, kind="health", **about),
-        "drift": request.events(10, kind="drift", **about),
-        "recent": request.events(8, kind="call", **about),
-        "versions": request.client.history(request["name"], env=row.env),
-        "callers": _callers(request, row),
-    }
-    values = dict(zip(panels, await asyncio.gather(*map(panel, panels.values())), strict=True))
-    since = request.now - plots.period_of(request["period"]).seconds
-    if not isinstance(changes := values["changes"], ReachError):
-        values["strips"] = plots.health_strips(changes.rows, since, request.now)
-    scope = request.catalog.scope(request.caller.workspace, row.env)
-    if request.caller.roles & OPERATORS and (kept := scope.resource(Examples, row.name)):
-        values["examples"] = {"label": label_of(kept), "texts": kept.examples}
-    return Page(
-        "capability.html", values | {"row": row, "unseen": _hidden_capabilities(request, row)}
-    )
-
-
-def _hidden_capabilities(request: PageRequest, row: CapabilityRow) -> set[str]:
-    """The capabilities that a workflow calls, and whose names the user may not learn."""
-    if row.spec is None or request.caller.oversees:
-        return set()
-    scope = request.catalog.scope(request.caller.workspace, row.env)
-    called = {part.call for step in row.spec.steps for part in (step, step.compensate) if part}
-    return {
-        name
-        for name in called
-        if not ((entry := scope.find(name, request.caller)) and entry.is_seen_by(request.caller))
-    }
-
-
-async def _callers(request: PageRequest, row: CapabilityRow) -> list[dict[str, Any]]:
-    seconds = plots.period_of(request["period"]).seconds
-    usage = await request.usage(seconds, env=row.env, capability=row.name, by_principal=True)
-    return [
-        {
-            "name": group.principal,
-            "calls": group.count,
-            "ok": sum(each.count for each in group.endings if each.outcome == "OK"),
-            "cost": group.cost,
-            "p95": percentile(group.latencies, 0.95),
-        }
-        for group in sorted(usage.groups, key=lambda group: -group.count)[:20]
-    ]

@@ -14,6 +14,7 @@ from reach_core.access.login_tokens import login_token
 from reach_core.catalog.caller import Caller
 from reach_core.catalog.records import DEFAULT_WORKSPACE
 from reach_edge.console.logins import CODE, COOKIE, Login, RecordedLogins, Seal
+from reach_edge.console.menu import home_of
 from reach_edge.console.responses import dialog, read_fields, status_for
 from reach_edge.console.sign_in import SignIn, own_path
 from reach_edge.console.single_sign_on import CALLBACK_PATH, LoginAttempt, SingleSignOn
@@ -160,9 +161,8 @@ class LoginPages:
 
 
 def _first_page(caller: Caller, wanted: str) -> str:
-    """The overview has nothing for someone who only calls."""
     path = own_path(wanted)
-    return "/connections" if path == "/" and not caller.oversees else path
+    return home_of(caller) if path == "/" else path
 
 
 def _workspace(fields: Mapping[str, str]) -> str:

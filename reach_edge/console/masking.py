@@ -1,6 +1,5 @@
 """Masks results for display. A result holds the provider's raw text, which no page may show."""
 
-import asyncio
 import re
 import sys
 from typing import Any
@@ -36,10 +35,6 @@ async def masked_result(
             return (await masked_record(request, record)).result
     confirmed = request.caller.session.arguments if request.caller.session else {}
     return _masked(request, card, confirmed | arguments, result)
-
-
-async def masked_records(request: PageRequest, records: list[CallRecord]) -> list[CallRecord]:
-    return await asyncio.gather(*(masked_record(request, each) for each in records))
 
 
 async def masked_record(request: PageRequest, record: CallRecord) -> CallRecord:

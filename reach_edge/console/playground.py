@@ -5,7 +5,8 @@ import secrets
 from typing import Any
 
 from agent_reach import jsontext
-from reach_core.access.rpcs import require
+from agent_reach.results import CallRecord
+from reach_core.masking.sensitive import declared_by, inherited_by
 from reach_edge.console.catalogue import named
 from reach_edge.console.forms import arguments_of, fields_of
 from reach_edge.console.masking import masked_result
@@ -13,10 +14,10 @@ from reach_edge.console.page_request import Page, PageRequest, panel
 
 
 async def playground(request: PageRequest) -> Page:
-    require(request.caller, "Invoke")
     values: dict[str, Any] = {"found": None, "row": None}
     chosen = {"name": request["name"], "env": request["env"]}
-    if request["intent"].strip():
+    values["needs_env"] = len(request.envs) > 1 and not request["env"]
+    if request["intent"].strip() and not values["needs_env"]:
         found = values["found"] = await panel(
             request.client.find(request["intent"], env=request["env"])
         )
@@ -24,7 +25,12 @@ async def playground(request: PageRequest) -> Page:
             chosen = {"name": found.match or "", "env": found.env}
     if chosen["name"]:
         row = values["row"] = named(request.with_fields(chosen))
-        values["inputs"] = fields_of(row.spec.input_schema) if row.spec else []
+        sensitive: frozenset[str] = frozenset()
+        if card := row.entry.card:
+            scope = request.catalog.scope(request.caller.workspace, row.env)
+            sensitive = declared_by(card).names | inherited_by(scope, card)
+        values["inputs"] = fields_of(row.spec.input_schema if row.spec else None, sensitive)
+        values["has_secrets"] = bool(sensitive)
         values["form_id"] = secrets.token_urlsafe(12)
     return Page("playground.html", values)
 
@@ -42,6 +48,10 @@ async def send(request: PageRequest) -> Page:
         intent=request["intent"],
         idempotency_key=key,
     )
-    return Page(
-        "result.html", {"result": await masked_result(request, request["name"], arguments, result)}
+    # A read is only in the audit log, so it has no page for someone who may not read that.
+    has_page = bool(result.call_id) and (
+        request.may("ListEvents")
+        or isinstance(await panel(request.record(result.call_id)), CallRecord)
     )
+    shown = await masked_result(request, request["name"], arguments, result)
+    return Page("result.html", {"result": shown, "has_page": has_page})

@@ -92,3 +92,19 @@ def health_strips(changes: Sequence[Event], since: float, now: float) -> dict[st
         if end > x:
             strip.insert(0, Stretch(x, end - x, change["outcome"], change["detail"]["message"]))
     return dict(sorted(strips.items()))
+
+
+def states_since(changes: Sequence[Event]) -> dict[tuple[str, str], str]:
+    """By entrypoint and its present state, when that began. `changes` come newest first.
+
+    A prober that starts afresh logs the same state again, which is not a new beginning.
+    """
+    since: dict[tuple[str, str], str] = {}
+    present: dict[str, str] = {}
+    for change in changes:
+        name, state = change["detail"]["entrypoint"], change["outcome"]
+        if present.setdefault(name, state) == state:
+            since[name, state] = change["time"]
+        elif state != "UNCHECKED":
+            present[name] = ""  # anything older is of an earlier stretch
+    return since

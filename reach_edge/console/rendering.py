@@ -14,15 +14,19 @@ from agent_reach.durations import roughly
 from agent_reach.errors import ReachError, shorten
 from reach_core import timeline
 from reach_core.percentages import percent
-from reach_edge.console.decisions import question_of
+from reach_edge.console.page_request import address_of
 from reach_edge.console.plots import PERIODS
+from reach_edge.console.states import state_after, state_of
 
 # These hide or reorder text, so that an approver would read other arguments than are sent.
 _DECEIVING = re.compile("[\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
 
 
 def _json(value: Any, indent: int = 2) -> str:
-    text = msgspec.json.format(jsontext.encode(value), indent=indent).decode()
+    return _spelled_out(msgspec.json.format(jsontext.encode(value), indent=indent).decode())
+
+
+def _spelled_out(text: str) -> str:
     return _DECEIVING.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
@@ -46,6 +50,8 @@ templates = Environment(
 )
 templates.filters |= {
     "json": _json,
+    "spelled_out": _spelled_out,
+    "around_call_ids": re.compile(r"(?<=call )([0-9a-f]{24})\b").split,
     "moment": _moment,
     "percent": percent,
     "shorten": shorten,
@@ -57,5 +63,7 @@ templates.globals |= {
     "link": _link,
     "periods": list(PERIODS),
     "timeline": timeline,
-    "question_of": question_of,
+    "address_of": address_of,
+    "state_of": state_of,
+    "state_after": state_after,
 }

@@ -8,6 +8,8 @@ from playwright.async_api import async_playwright, expect
 _NAMES = ("chromium", "chromium-browser", "google-chrome")
 _FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
 
+DESKTOP, PHONE = {"width": 1280, "height": 900}, {"width": 390, "height": 1400}
+
 expect.set_options(timeout=20_000)
 
 
@@ -39,3 +41,19 @@ async def make_page():
 @pytest.fixture
 async def page(make_page):
     return await make_page()
+
+
+@pytest.fixture
+async def person(stack, client_for, make_page):
+    """Follows a link to `path`, and logs in on the way."""
+
+    async def make(name, path, viewport=DESKTOP):
+        client = await client_for(name, "*", roles=["approver", "operator"])
+        page = await make_page(viewport=viewport)
+        await page.goto(stack.http + path)
+        await page.get_by_label("API key").fill(client.key)
+        await page.get_by_role("button", name="Log in").click()
+        await expect(page.locator("#principal")).to_have_text(name)
+        return page
+
+    return make

@@ -3,25 +3,9 @@
 import pytest
 from playwright.async_api import expect
 
+from tests.browser.conftest import DESKTOP, PHONE
 from tests.support.cards import card
 from tests.support.provider import drop
-
-DESKTOP, PHONE = {"width": 1280, "height": 900}, {"width": 390, "height": 1400}
-
-
-@pytest.fixture
-async def person(stack, client_for, make_page):
-    async def make(name, path, viewport=DESKTOP):
-        client = await client_for(name, roles=["approver", "operator"])
-        page = await make_page(viewport=viewport)
-        await page.goto(stack.http)
-        await page.get_by_label("API key").fill(client.key)
-        await page.get_by_role("button", name="Log in").click()
-        await expect(page.locator("#principal")).to_have_text(name)
-        await page.goto(stack.http + path)
-        return page
-
-    return make
 
 
 @pytest.fixture
@@ -108,15 +92,15 @@ async def test_on_a_call_s_page_the_next_question_does_not_replace_the_last(
     assert (await places(ann))[:1] == before
 
 
-async def test_a_row_that_is_pushed_to_the_next_page_keeps_its_buttons(agent, person, provider):
+async def test_the_oldest_request_stays_first_however_many_come(agent, person, provider):
     await agent.call("refund", {"amount": 5})
+    for amount in range(100, 150):
+        await agent.call("refund", {"amount": amount})
     ann = await person("ann", "/approvals")
-    before = await places(ann)
-    async with ann.expect_response("**/verdicts?*"):
-        for amount in range(100, 150):
-            await agent.call("refund", {"amount": amount})
-    await expect(rows(ann)).to_have_count(51)
-    assert (await places(ann))[:1] == before
+    await ann.get_by_role("link", name="Newer").click()
+    await expect(rows(ann).locator("pre")).to_contain_text(["149"])
+    await ann.get_by_role("link", name="Oldest").click()
+    await expect(rows(ann)).to_have_count(50)
     await ann.get_by_role("button", name="Approve").first.click()
     await expect(ann.locator(".waterfall")).to_contain_text("approved by ann")
     assert [each.json for each in provider.received] == [{"amount": 5}]

@@ -15,7 +15,7 @@ from tests.support.provider import reply
 from tests.support.waiting import eventually
 
 PAGES = ["/", "/catalogue", "/playground", "/calls", "/approvals", "/unresolved", "/quotas"]
-PAGES += ["/connections"]
+PAGES += ["/connections", "/sources"]
 
 
 async def test_every_page_needs_a_login_which_ends_with_its_key(admin, client_for, visitor):

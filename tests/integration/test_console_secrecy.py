@@ -4,18 +4,13 @@ import pytest
 
 from tests.support.cards import card, schema
 from tests.support.console import visitor as visitor
-from tests.support.console import words
+from tests.support.console import words, workflow
 from tests.support.provider import reply
 
 NUMBER, WORD = "4111111111111111", "open-sesame"
 SECRETS = {"card_number": NUMBER, "word": WORD}
 INPUTS = schema(card_number="string", word={"type": "string", "format": "password"})
 ECHO = {"said": f"no card 4111 1111 1111 1111 or {NUMBER} with {WORD}", "api_key": "k-of-theirs"}
-
-
-def workflow(*steps, **fields):
-    about = {"name": "run", "env": "prod", "description": "Go.", "effect": "write"}
-    return {"kind": "Workflow", **about, "steps": list(steps), **fields}
 
 
 def assert_masked(page):
@@ -120,7 +115,10 @@ async def test_no_page_names_a_capability_that_its_visitor_may_not_see(
     names = ("run", "book", "old")
     agent = await client_for("agent", *names, "covert.staged")
     web = await visitor(agent.key)
-    pages = [await web.get(path) for path in ("/", "/catalogue", "/playground?intent=capability")]
+    pages = [
+        await web.get(path)
+        for path in ("/connections", "/catalogue", "/playground?intent=capability")
+    ]
     for name in names:
         pages += [await web.get(f"/{path}?name={name}") for path in ("capability", "playground")]
         pages.append(await web.post("/playground/send", data={"name": name}))

@@ -76,7 +76,7 @@ async def test_a_login_proves_its_request_and_ends_when_its_issuer_changes(
     assert len(web.cookies) == 1
 
     await admin.apply([document | {"principals": {"*": "staff", "later": "boss"}}])
-    assert (await web.get("/")).status_code == 200
+    assert (await web.get("/connections")).status_code == 200
     await admin.apply([document | {"principals": {"8": "staff"}}])
     assert "Issuer has changed" in words(await web.get("/"))
     assert (await sso.log_in(web, {"next": "//a.example"}, sub="8")).headers[
@@ -110,7 +110,7 @@ async def test_an_answer_that_is_not_for_this_login_is_refused(stack, sso, visit
     first, _ = await sso.begin(web), await sso.begin(web)
     assert "another browser" in words(await other.get("/login/callback", params=first))
     assert sso.received == []
-    assert {(await each.get("/")).status_code for each in (web, other)} == {303}
+    assert {(await each.get("/connections")).status_code for each in (web, other)} == {303}
     for _ in range(30):
         answer = await sso.begin(web)
     assert len(web.build_request("GET", "/login").headers["cookie"]) < 4000

@@ -383,7 +383,7 @@ async def test_a_run_that_is_called_off_is_compensated(admin, client_for, shop):
     )
     assert shop.log()[3:] == ["refund", "release", "release"]
     assert not await admin.calls(state="WAITING")
-    with pytest.raises(ReachError, match="it is FAILED"):
+    with pytest.raises(ReachError, match="it was called off"):
         await agent.deny(run.call_id)
 
 

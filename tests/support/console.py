@@ -24,5 +24,10 @@ async def visitor(stack):
         yield make
 
 
+def workflow(*steps, **fields):
+    about = {"name": "run", "env": "prod", "description": "Go.", "effect": "write"}
+    return {"kind": "Workflow", **about, "steps": list(steps), **fields}
+
+
 def words(response):
     return html.unescape(" ".join(re.sub(r"<[^>]*>", " ", response.text).split()))
