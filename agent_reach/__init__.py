@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from agent_reach.errors import ReachError, Reason
     from agent_reach.file_arguments import file_argument
     from agent_reach.functions import Refused, capability, serve, serving
+    from agent_reach.local import LocalReach
     from agent_reach.provider import Provider
     from agent_reach.resources import Capability, load_cards
     from agent_reach.results import Found, Outcome, Result
@@ -19,6 +20,7 @@ __all__ = [
     "Capability",
     "Client",
     "Found",
+    "LocalReach",
     "Outcome",
     "Provider",
     "ReachError",
@@ -42,6 +44,7 @@ _MODULES = (
     "delegated",
     "file_arguments",
     "client",
+    "local",
     "resources",
     "provider",
     "functions",

@@ -530,6 +530,13 @@ class Client:
     ) -> None:
         self._client = BlockingClient(url, api_key, session=session, workspace=workspace, tls=tls)
 
+    @classmethod
+    def over(cls, connection: Connection) -> Self:
+        """The connection must be `blocking`."""
+        client = cls.__new__(cls)
+        client._client = BlockingClient.over(connection)
+        return client
+
     def __enter__(self) -> Self:
         return self
 

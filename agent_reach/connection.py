@@ -77,7 +77,8 @@ class Connection:
     over. What was learnt is kept, so calls go on while the registry is down.
 
     TLS is chosen once, for the given address and every member found through it. `local` describes
-    the server on this machine, in place of `Home.addresses()`.
+    the server on this machine, in place of `Home.addresses()`. `environ` has the default
+    session and workspace.
 
     With `blocking`, no coroutine of this class ever suspends, and `finish` runs one without an
     event loop. The sync client and the CLI are built on that, so each operation is written once.
@@ -93,6 +94,7 @@ class Connection:
         tls: Tls | None = None,
         blocking: bool = False,
         local: Mapping[str, str] | None = None,
+        environ: Mapping[str, str] = os.environ,
     ) -> None:
         home = Home()
         local = home.addresses() if local is None else local
@@ -116,8 +118,8 @@ class Connection:
         self._metadata = sendable(
             {
                 "authorization": f"Bearer {choose_key(api_key, address, home, local)}",
-                SESSION: session or os.environ.get("REACH_SESSION", ""),
-                WORKSPACE: workspace or os.environ.get("REACH_WORKSPACE", ""),
+                SESSION: session or environ.get("REACH_SESSION", ""),
+                WORKSPACE: workspace or environ.get("REACH_WORKSPACE", ""),
             }
         )
         self._blocking = blocking
