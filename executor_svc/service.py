@@ -40,6 +40,7 @@ from executor_svc.credentials.links import Links
 from executor_svc.credentials.personal_tokens import PersonalTokens
 from executor_svc.credentials.secret_store import SecretStore
 from executor_svc.credentials.secrets import read_secret
+from executor_svc.credentials.vault import Vault
 from executor_svc.db.connections import SqlConnections
 from executor_svc.db.database import Database, StoreUnavailable
 from executor_svc.db.grants import SqlGrants
@@ -70,7 +71,7 @@ from executor_svc.results.service import ResultService
 from executor_svc.runs.programs.calls import Services
 from executor_svc.runs.programs.driver import Programs
 from executor_svc.runs.runner import Runner
-from executor_svc.settings import ExecutorSettings
+from executor_svc.settings import ExecutorSettings, VaultSettings
 from executor_svc.sources.service import SourceService
 from executor_svc.tasks import OwnedTasks
 from executor_svc.telemetry.metrics import CallMeter
@@ -113,8 +114,12 @@ class ExecutorService:
         self._quota_store = "valkey" if valkey else "sql"
         self._guard = EgressGuard(mirror, url, valkey, loopback_only=loopback_only)
         self._log = EventLog(self.database)
+        self._vault = None
+        if (vault := VaultSettings()).url:
+            vault.check()
+            self._vault = Vault(vault, mirror)
         self.secrets = SecretStore(
-            self.database, mirror, settings.encryption_keys, self._log.secret_changed
+            self.database, mirror, settings.encryption_keys, self._log.secret_changed, self._vault
         )
         self.logins = SqlLogins(self.database)
         self.grants = SqlGrants(self.database)
@@ -204,6 +209,8 @@ class ExecutorService:
     async def open(self) -> None:
         await self.database.open()
         await self.secrets.refresh()
+        if self._vault:
+            await self._vault.wait_for()
         await self._resumer.expire_dead_owners()
         await self._counters.sync()
 
@@ -216,6 +223,8 @@ class ExecutorService:
             tasks.create_task(self.learner.run())
             tasks.create_task(self._guard.run())
             tasks.create_task(self.secrets.run())
+            if self._vault:
+                tasks.create_task(self._vault.run())
             tasks.create_task(self.connections.run())
             tasks.create_task(self._counters.run())
             tasks.create_task(self._resumer.run())
@@ -243,6 +252,8 @@ class ExecutorService:
         await self._sender.close()
         await self.notices.close()
         await self.web.close()
+        if self._vault:
+            await self._vault.close()
         await self.mail.close()
         self.results.close()
         await self.database.close()
@@ -366,6 +377,8 @@ class ExecutorService:
     ) -> pb.AwaitRevisionResponse:
         require(caller, "AwaitRevision")
         catalog = await self._mirror.reached(request.revision)
+        if self._vault:
+            await self._vault.wait_for(seconds=1.0)
         if request.drain_instance:
             await self._targets.drained(request.drain_instance)
         return pb.AwaitRevisionResponse(revision=catalog.revision)

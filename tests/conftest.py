@@ -15,6 +15,7 @@ pytest_plugins = [
     "tests.support.etcd",
     "tests.support.etcd_cluster",
     "tests.support.provider",
+    "tests.support.vault",
 ]
 
 # A shell starts background jobs with Ctrl-C ignored, which the commands under test inherit.

@@ -22,6 +22,18 @@ ExecutorPath = Annotated[
     str, matching(r"/[^\x00]+", "give an absolute path on the executor's machine")
 ]
 
+# No part is only dots, so a path cannot climb out of what its workspace may read.
+_VAULT_PART = r"(?!\.+(?:[/#]|$))[\w.@:=+-]+"
+VaultPath = Annotated[
+    str, matching(rf"\*|{_VAULT_PART}(/{_VAULT_PART})*", "give a path like secret/acme, or *")
+]
+VaultField = Annotated[
+    str,
+    matching(
+        rf"{_VAULT_PART}(/{_VAULT_PART})+#[^#\s]+", "write MOUNT/PATH#FIELD, like secret/crm#token"
+    ),
+]
+
 
 # In the path of an MCP server's URL, it stands for a Credential's `path`.
 SECRET_PATH = "{secret}"
@@ -64,6 +76,8 @@ class Secret(Model):
     file: ExecutorPath | None = None
     # The name that `reach secret set` stored it under.
     secret: Name | None = None
+    # A field of a KV secret in Vault or OpenBao: MOUNT/PATH#FIELD.
+    vault: VaultField | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -76,7 +90,7 @@ class Secret(Model):
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
-        exactly_one(self, "env", "file", "secret")
+        exactly_one(self, "env", "file", "secret", "vault")
         return self
 
 
@@ -92,8 +106,8 @@ class LoginSecret(Secret):
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
-        if sum(map(bool, (self.env, self.file, self.secret, self.per_user))) != 1:
-            raise ValueError("needs exactly one of: env, file, secret, per_user")
+        if sum(map(bool, (self.env, self.file, self.secret, self.vault, self.per_user))) != 1:
+            raise ValueError("needs exactly one of: env, file, secret, per_user, vault")
         return self
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import AfterValidator
 
 from agent_reach.resources.base import Model, Pattern, Resource
-from agent_reach.resources.credential import ExecutorPath
+from agent_reach.resources.credential import ExecutorPath, VaultPath
 
 NETWORK_KINDS = ("public", "private", "loopback")
 
@@ -23,6 +23,8 @@ def _network(text: str) -> str:
 class SecretSources(Model):
     env: list[Pattern] = []
     folders: list[ExecutorPath] = []
+    # Paths in Vault, each with all that lies under it.
+    vault: list[VaultPath] = []
 
 
 class Workspace(Resource):

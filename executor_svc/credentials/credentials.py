@@ -32,6 +32,7 @@ class _Loaded:
 class Credentials:
     def __init__(self, secrets: SecretStore, endpoint: TokenEndpoint, accounts: Accounts) -> None:
         self.accounts = accounts
+        self.vault = secrets.vault
         self._secrets = secrets
         self._endpoint = endpoint
         self._read: WeakKeyDictionary[CompiledCredential, _Loaded] = WeakKeyDictionary()
@@ -84,6 +85,8 @@ class Credentials:
     def refused(self, scope: Scope, target: Target) -> None:
         if (binding := _binding(scope, target)) and (known := self._read.get(binding)):
             known.at = -math.inf
+            if self.vault:
+                self.vault.read_again(binding.spec)
 
     def _loaded(self, binding: CompiledCredential, workspace: str, now: float) -> _Loaded:
         sources = self._secrets.access(workspace)

@@ -21,6 +21,7 @@ from agent_reach.resources import Workspace
 from agent_reach.v1 import executor_pb2 as pb
 from executor_svc.credentials.encryption import Keyring
 from executor_svc.credentials.secrets import SecretAccess, sources_of
+from executor_svc.credentials.vault import Vault
 from executor_svc.db import tables
 from executor_svc.db.database import Database, StoreUnavailable
 from reach_core.access.rpcs import require
@@ -50,7 +51,9 @@ class SecretStore:
         mirror: Mirror,
         keys: Sequence[str],
         on_change: Callable[[Caller, str, str], None],
+        vault: Vault | None = None,
     ) -> None:
+        self.vault = vault
         self._on_change = on_change
         self._database = database
         self._mirror = mirror
@@ -74,7 +77,8 @@ class SecretStore:
         if known is None or known[0] is not spec:
             sources = sources_of(catalog, workspace)
             stored = partial(self._read, self._owner(workspace))
-            known = spec, SecretAccess(sources.env, sources.folders, stored)
+            vault = self.vault.read if self.vault else None
+            known = spec, SecretAccess(sources.env, sources.folders, stored, sources.vault, vault)
             self._access[workspace] = known
         return known[1]
 

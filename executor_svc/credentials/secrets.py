@@ -20,7 +20,7 @@ from reach_core.providers.adapter import Auth
 from reach_core.providers.masking import secrets_of_path, spellings
 
 _MAX_SECRET_BYTES = 16 * 1024
-_EVERYTHING = SecretSources(env=["*"], folders=["/."])
+_EVERYTHING = SecretSources(env=["*"], folders=["/."], vault=["*"])
 _NOTHING = SecretSources()
 
 
@@ -32,6 +32,9 @@ class SecretAccess:
     folders: Sequence[str]
     # From a stored secret's name to its value. Raises ValueError.
     stored: Callable[[str], str]
+    vault_paths: Sequence[str] = ()
+    # The same from a field in Vault. None if the executor has no Vault.
+    vault: Callable[[str], str] | None = None
 
 
 def sources_of(catalog: Catalog, workspace: str) -> SecretSources:
@@ -102,10 +105,30 @@ def _add_header(headers: dict[str, str], header: HeaderSecret, secret: str) -> N
     headers[name] = f"{headers[name]}; {value}" if name in headers else value  # cookies
 
 
-def read_secret(secret: Secret, sources: SecretAccess) -> str:
+def read_text(secret: Secret, sources: SecretAccess) -> str:
+    """One that is stored or in Vault may have several lines, as a private key does."""
     if secret.secret:
-        if not (value := sources.stored(secret.secret)).isprintable():
-            raise ValueError(f"the secret {secret.secret} must be one line to be used here")
+        return sources.stored(secret.secret)
+    if not secret.vault:
+        return read_secret(secret, sources)
+    path = secret.vault.partition("#")[0]
+    if not is_within(path, sources.vault_paths):
+        raise ValueError(_out_of_bounds(f"{path} in Vault", "vault"))
+    if sources.vault is None:
+        raise ValueError(f"{path} is in Vault, and the executor has no REACH_VAULT_URL")
+    if "\0" in (value := sources.vault(secret.vault)):
+        raise ValueError(f"the secret {secret.vault} holds a NUL character")
+    return value
+
+
+def is_within(path: str, allowed: Sequence[str]) -> bool:
+    return any(each in ("*", path) or path.startswith(f"{each}/") for each in allowed)
+
+
+def read_secret(secret: Secret, sources: SecretAccess) -> str:
+    if name := secret.secret or secret.vault:
+        if not (value := read_text(secret, sources)).isprintable():
+            raise ValueError(f"the secret {name} must be one line to be used here")
         return value
     source = f"the executor's variable {secret.env}" if secret.env else f"the file {secret.file}"
     if secret.env and secret.env not in Patterns(sources.env):

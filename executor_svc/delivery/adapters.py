@@ -6,7 +6,7 @@ from agent_reach.errors import ReachError, Reason
 from agent_reach.resources.capability import TRANSPORTS
 from agent_reach.resources.credential import Secret
 from executor_svc.credentials.secret_store import SecretStore
-from executor_svc.credentials.secrets import read_secret
+from executor_svc.credentials.secrets import read_text
 from reach_core.access.delegation import hand_over
 from reach_core.catalog.mirror import Mirror
 from reach_core.catalog.model import Target
@@ -26,9 +26,7 @@ class ExecutorContext:
         self._secrets = secrets
 
     def read_secret(self, workspace: str, secret: Secret) -> str:
-        access = self._secrets.access(workspace)
-        # A stored one may have several lines, as a private key in a command's variable does.
-        return access.stored(secret.secret) if secret.secret else read_secret(secret, access)
+        return read_text(secret, self._secrets.access(workspace))
 
     def description_changed(self, target: Target) -> None:
         self.on_description_changed(target)

@@ -9,10 +9,11 @@ from agent_reach import jsontext
 from agent_reach.errors import ReachError, Reason, shorten
 from agent_reach.results import Delivery
 from executor_svc.credentials.accounts import Accounts
-from executor_svc.credentials.credentials import Credentials, needs_end_user
+from executor_svc.credentials.credentials import Credentials, credential_of, needs_end_user
 from executor_svc.credentials.secret_store import SecretStore
 from executor_svc.credentials.token_endpoint import Token, TokenEndpoint
 from executor_svc.credentials.tokens import Tokens
+from executor_svc.credentials.vault import LONGEST_WAIT
 from executor_svc.delivery.adapters import Adapters, ExecutorContext
 from reach_core.catalog.mirror import Mirror
 from reach_core.catalog.model import Scope, Target
@@ -58,6 +59,11 @@ class Sender:
     async def send(self, scope: Scope, outbound: Outbound, *, ping: bool = False) -> Answer:
         target, tokens = outbound.target, None
         name = target.endpoint.spec.credential
+        if (vault := self.credentials.vault) and not vault.is_current:
+            began, patience = monotonic(), min(outbound.timeout / 2, LONGEST_WAIT)
+            holders = credential_of(scope, target), target.endpoint.spec.mcp
+            await vault.wait_for(*holders, seconds=patience)
+            outbound.timeout -= min(monotonic() - began, patience)
         try:
             adapter = self._adapters.of(target.endpoint.kind)
             if name:

@@ -165,6 +165,7 @@ class SourceFollower:
         self._is_noticed = self._awaits_person = False
         try:
             async with asyncio.timeout(_READ_SECONDS):
+                await login.wait_for_secrets()
                 reader = await self._reader_for(source)
                 reading = Reading(source, key.workspace, login.at, self.notice, is_afresh)
                 try:

@@ -32,6 +32,10 @@ class SourceLogin:
         self.unconnected = ""
         self._personal: Auth | None = None
 
+    async def wait_for_secrets(self) -> None:
+        if vault := self._credentials.vault:
+            await vault.wait_for(self._source.mcp, self._binding and self._binding.spec)
+
     async def renew(self) -> bool:
         """After a 401. Whether to read again."""
         if self._personal and (binding := self._binding):

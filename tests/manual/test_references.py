@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import typer
 
-from executor_svc.settings import ExecutorSettings
+from executor_svc.settings import ExecutorSettings, VaultSettings
 from prober_svc.settings import ProberSettings
 from reach_cli.main import build_app
 from reach_stack.settings import StackSettings
@@ -68,7 +68,13 @@ def test_every_named_command_and_option_exists(reach):
 def test_every_named_variable_is_read():
     read = {
         f"{settings.model_config['env_prefix']}{field}".upper()
-        for settings in (StackSettings, ExecutorSettings, ProberSettings, RouterSettings)
+        for settings in (
+            StackSettings,
+            ExecutorSettings,
+            VaultSettings,
+            ProberSettings,
+            RouterSettings,
+        )
         for field in settings.model_fields
     }
     source = ("agent_reach", "reach_cli", "reach_core", "benchmarks")

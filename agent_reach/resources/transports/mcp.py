@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
 
 from agent_reach.resources.base import Choice, HeaderName, Model, Name, exactly_one, matching
-from agent_reach.resources.credential import ExecutorPath, Secret, http_url
+from agent_reach.resources.credential import ExecutorPath, Secret, VaultField, http_url
 from agent_reach.resources.transports.http import HeaderValue, Http
 
 Word = Annotated[str, matching(r"[^\x00]*", "it cannot hold a NUL character")]
@@ -19,14 +19,15 @@ class McpVariable(Model):
     env: VariableName | None = None
     file: ExecutorPath | None = None
     secret: Name | None = None
+    vault: VaultField | None = None
 
     @property
     def reference(self) -> Secret:
-        return Secret(env=self.env, file=self.file, secret=self.secret)
+        return Secret(env=self.env, file=self.file, secret=self.secret, vault=self.vault)
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
-        exactly_one(self, "value", "env", "file", "secret")
+        exactly_one(self, "value", "env", "file", "secret", "vault")
         return self
 
 
