@@ -94,6 +94,13 @@ _TABLE = (
         ManagedBy.OPERATOR,
         columns=("name", "env", "examples"),
     ),
+    ResourceKind(
+        "Queue",
+        "queue",
+        Extent.ENV,
+        ManagedBy.ADMIN,
+        columns=("name", "env", "url", "stream", "principal", "results"),
+    ),
     ResourceKind("Webhook", "webhook", Extent.WORKSPACE, ManagedBy.ADMIN),
     ResourceKind(
         "Workspace",

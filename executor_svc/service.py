@@ -67,6 +67,7 @@ from executor_svc.notices.service import NoticeService
 from executor_svc.observer import Observer
 from executor_svc.obstacles import Obstacles
 from executor_svc.probes import Pinger, probe
+from executor_svc.queues.service import QueueService
 from executor_svc.results.service import ResultService
 from executor_svc.runs.programs.calls import Services
 from executor_svc.runs.programs.driver import Programs
@@ -174,6 +175,7 @@ class ExecutorService:
         self.learner = Learner(self.database, mirror, member_id)
         self.notices = NoticeService(mirror, self._guard, self.secrets)
         self.mail = SqlMail(self.database)
+        self._queues = QueueService(mirror, self._guard, self._sender.credentials, self)
 
     def _make_pipeline(self, observer: Observer) -> Pipeline:
         mirror, ledger, counters = self._mirror, self._ledger, self._counters
@@ -229,6 +231,7 @@ class ExecutorService:
             tasks.create_task(self._counters.run())
             tasks.create_task(self._resumer.run())
             tasks.create_task(self.sources.run())
+            tasks.create_task(self._queues.run())
             while True:
                 await asyncio.sleep(_CLEANUP_INTERVAL)
                 self._targets.forget_idle(monotonic())

@@ -7,6 +7,7 @@ from agent_reach.resources.examples import Examples, KeptExamples
 from agent_reach.resources.parsing import KINDS, load_cards, parse_card, parse_resource
 from agent_reach.resources.policy import Policy, Quota
 from agent_reach.resources.principal import Issuer, Principal, Role
+from agent_reach.resources.queue import Queue
 from agent_reach.resources.routing import Routing
 from agent_reach.resources.source import Source
 from agent_reach.resources.webhook import Webhook
@@ -25,6 +26,7 @@ __all__ = [
     "Model",
     "Policy",
     "Principal",
+    "Queue",
     "Quota",
     "Resource",
     "Role",

@@ -26,6 +26,7 @@ TESTS = {
     "tests/integration/test_local_etcd.py": "py-rattler",
     "tests/integration/test_mcp_providers.py": "mcp-types",
     "tests/integration/test_oauth.py": "pyjwt",
+    "tests/integration/test_jetstream_queues.py": "nats-py",
     "tests/integration/test_replicas.py": "valkey",
     "tests/integration/test_shaping.py": "webencodings",
     "tests/integration/test_sheet_providers.py": "defusedxml, openpyxl",
@@ -40,7 +41,7 @@ FETCHES = [("reach_stack.programs", "etcd"), ("router_svc.embedding",)]
 TOOLS = [
     *("pytest", "pytest-asyncio", "pytest-timeout", "pytest-xdist", "hypothesis", "trustme"),
     *("a2a-sdk[http-server]", "anthropic", "authlib", "flask", "google-genai", "grpcio-tools"),
-    *("joserfc", "nats-py", "openai", "openapi-core", "openapi-spec-validator", "standardwebhooks"),
+    *("joserfc", "openai", "openapi-core", "openapi-spec-validator", "standardwebhooks"),
     *("mcp>=2.3.0", "xmltodict"),
 ]
 
