@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import AfterValidator
 
 from agent_reach.resources.base import Model, Pattern, Resource, Seconds, matching
-from agent_reach.resources.credential import ExecutorPath
+from agent_reach.resources.credential import ExecutorPath, VaultPath
 
 NETWORK_KINDS = ("public", "private", "loopback")
 DEFAULT_COST_UNIT = "units"
@@ -31,6 +31,8 @@ def _at_least_a_day(seconds: float) -> float:
 class SecretSources(Model):
     env: list[Pattern] = []
     folders: list[ExecutorPath] = []
+    # Paths in Vault, each with all that lies under it.
+    vault: list[VaultPath] = []
 
 
 class Workspace(Resource):
