@@ -10,6 +10,8 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
+from itertools import chain
+from operator import attrgetter
 from time import time
 from typing import Any, NamedTuple
 
@@ -35,6 +37,8 @@ _MIB = 1024 * 1024
 CALL_BYTES, _SEARCHED_BYTES, WORKSPACE_BYTES = _MIB, 4 * _MIB, 256 * _MIB
 _PENDING_BYTES = 8 * _MIB
 _SEARCHED_ROWS = 5000
+# So many readers' texts stay decrypted between their searches.
+_MOST_LOADED = 8
 # A mark is written as of this much later, so that reads until then need not write it again.
 _MARK_LASTS = 30.0
 _MOST_RECENT_MARKS = 50_000
@@ -46,6 +50,10 @@ _RENEW = (
     ' ELSE read_marks."first" END'
 )
 _read_seen = msgspec.json.Decoder(list[Seen]).decode
+# By a row's id and time, since SQLite can give a deleted row's id again.
+_Rows = dict[tuple[int, float], list[Seen]]
+# Keyed by their content, so that a repeated call is kept once.
+_Unwritten = dict[tuple[str, bytes, bytes], Seen]
 
 
 class Reader(NamedTuple):
@@ -76,8 +84,9 @@ class ReadMemory:
         self._writer = BatchWriter[list[tuple[Any, ...]]](self._write)
         # When each mark that this executor wrote must be written again.
         self._recent: dict[tuple[str, ...], float] = {}
-        # Keyed by their content, so that a repeated call is kept once.
-        self._pending: dict[Reader, dict[tuple[str, bytes, bytes], Seen]] = defaultdict(dict)
+        self._pending: dict[Reader, _Unwritten] = defaultdict(dict)
+        self._writing: dict[Reader, _Unwritten] = {}
+        self._loaded: dict[Reader, _Rows] = {}  # the least recently used first
         self._pending_bytes: dict[str, int] = defaultdict(int)  # by workspace
         self._written: set[str] = set()
 
@@ -124,11 +133,16 @@ class ReadMemory:
 
     async def seen(self, caller: Caller) -> list[Seen]:
         """The newest of its calls that are remembered, oldest first."""
-        if self._pending or len(self._writer):
-            await self._writer.submit([])
-        return await self._database.read(
-            partial(self._load, readers_of(caller)[0], self._keyring())
-        )
+        reader = readers_of(caller)[0]
+        # Taken first, so that a call which is written meanwhile is found twice and not never.
+        seen = [e for at in (self._writing, self._pending) for e in at.get(reader, {}).values()]
+        load = partial(self._load, reader, self._keyring(), self._loaded.get(reader, {}))
+        rows = await self._database.read(load)
+        self._loaded.pop(reader, None)
+        self._loaded[reader] = rows
+        if len(self._loaded) > _MOST_LOADED:
+            del self._loaded[next(iter(self._loaded))]
+        return sorted(chain(*rows.values(), seen), key=attrgetter("time"))
 
     async def run(self) -> None:
         while True:
@@ -163,6 +177,7 @@ class ReadMemory:
 
     async def _write(self, marks: list[list[tuple[Any, ...]]]) -> list[None]:
         pending, self._pending = self._pending, defaultdict(dict)
+        self._writing = pending
         self._pending_bytes.clear()
         self._written |= {each.workspace for each in pending}
         keyring, now = self._keyring(), self.now()
@@ -186,21 +201,30 @@ class ReadMemory:
                 for (_, arguments, answer), seen in calls.items():
                     self._keep(reader, seen, arguments, answer)
             raise
+        finally:
+            self._writing = {}
         return [None] * len(marks)
 
-    def _load(self, reader: Reader, keyring: Keyring, connection: Connection) -> list[Seen]:
+    def _load(self, reader: Reader, keyring: Keyring, had: _Rows, connection: Connection) -> _Rows:
+        """A row never changes, so only those that it has not `had` are read."""
         c = read_texts.c
         own = c.session == reader.session if reader.session else c.time > self.now() - WINDOW
-        newest = select(c.id, c.size).where(c.reader == reader.id, own).order_by(c.time.desc())
+        newest = select(c.id, c.time, c.size).where(c.reader == reader.id, own)
+        newest = newest.order_by(c.time.desc()).limit(_SEARCHED_ROWS)
+        rows: _Rows = {}
         ids, room = [], _SEARCHED_BYTES
-        for row_id, size in connection.execute(newest.limit(_SEARCHED_ROWS)):
-            if (room := room - size) >= 0:
+        for row_id, when, size in connection.execute(newest).all():
+            if (room := room - size) < 0:
+                break
+            if (row_id, when) in had:
+                rows[row_id, when] = had[row_id, when]
+            else:
                 ids.append(row_id)
-        seen: list[Seen] = []
-        for body in connection.scalars(select(c.body).where(c.id.in_(ids))):
+        bodies = select(c.id, c.time, c.body).where(c.id.in_(ids))
+        for row_id, when, body in connection.execute(bodies) if ids else ():
             with suppress(ValueError):  # its key is gone
-                seen += _read_seen(keyring.decrypt(body, reader.id))
-        return sorted(seen, key=lambda each: each.time)
+                rows[row_id, when] = _read_seen(keyring.decrypt(body, reader.id))
+        return rows
 
 
 def _in_rows(calls: list[Seen]) -> list[bytes]:

@@ -141,7 +141,6 @@ class _Call:
 
     def __init__(self, seen: Seen) -> None:
         self.seen = seen
-        self._lower = bytes(seen.arguments).lower(), bytes(seen.answer).lower()
 
     def asks(self, mention: Mention) -> bool:
         # Not as a whole: a provider may trim what it is given.
@@ -149,6 +148,10 @@ class _Call:
 
     def answers(self, mention: Mention) -> bool:
         return mention.may_be_in(self._lower[1]) and mention.is_in(self._answer)
+
+    @cached_property
+    def _lower(self) -> tuple[bytes, bytes]:
+        return bytes(self.seen.arguments).lower(), bytes(self.seen.answer).lower()
 
     @cached_property
     def _arguments(self) -> Any:

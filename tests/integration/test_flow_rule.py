@@ -198,6 +198,7 @@ async def test_it_fails_closed(agent, stack, replica, monkeypatch):
     await agent.call("inbox")
     await agent.call("contacts")
     assert await is_sent(agent, replica, BOB)
+    await stack.executor.guard.memory.flush()
     assert BOB.encode() + b'>"' not in b"".join(
         row[0].encode()
         for row in sqlite3.connect(Home().path / "records.sqlite").execute(
