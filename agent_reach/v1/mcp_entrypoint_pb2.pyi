@@ -152,6 +152,7 @@ class McpVariable(_message.Message):
     ENV_FIELD_NUMBER: _builtins.int
     FILE_FIELD_NUMBER: _builtins.int
     SECRET_FIELD_NUMBER: _builtins.int
+    VAULT_FIELD_NUMBER: _builtins.int
     value: _builtins.str
     """Plain text, stored in the clear."""
     env: _builtins.str
@@ -160,6 +161,8 @@ class McpVariable(_message.Message):
     """A secret in this file on the executor's machine."""
     secret: _builtins.str
     """A secret that SetSecret stored under this name."""
+    vault: _builtins.str
+    """A secret in Vault, as MOUNT/PATH#FIELD."""
     def __init__(
         self,
         *,
@@ -167,10 +170,11 @@ class McpVariable(_message.Message):
         env: _builtins.str = ...,
         file: _builtins.str = ...,
         secret: _builtins.str = ...,
+        vault: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_value", b"_value", "value", b"value"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_value", b"_value", "env", b"env", "file", b"file", "secret", b"secret", "value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_value", b"_value", "env", b"env", "file", b"file", "secret", b"secret", "value", b"value", "vault", b"vault"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__value: _TypeAlias = _typing.Literal["value"]  # noqa: Y015
     _WhichOneofArgType__value: _TypeAlias = _typing.Literal["_value", b"_value"]  # noqa: Y015

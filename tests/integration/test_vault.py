@@ -8,6 +8,7 @@ import jwt
 import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from structlog.testing import CapturingLogger
 
 from agent_reach import AsyncClient, ReachError
 from agent_reach.resources import parse_resource
@@ -74,8 +75,10 @@ async def test_a_source_gets_its_commands_variable(vault, admin, tmp_path):
 
 
 async def test_calls_follow_a_rotation_outlast_an_outage_and_stop_at_a_deletion(
-    vault, quick_refresh, admin, provider, capfd
+    vault, quick_refresh, admin, provider, monkeypatch
 ):
+    monkeypatch.setattr("executor_svc.credentials.vault.log", log := CapturingLogger())
+
     async def sends(token):
         return (await admin.call("get")).ok and last_token(provider) == token
 
@@ -86,8 +89,7 @@ async def test_calls_follow_a_rotation_outlast_an_outage_and_stop_at_a_deletion(
     await eventually(lambda: sends("the-second-value"))
     vault.post("sys/seal")
     try:
-        capfd.readouterr()
-        await eventually(lambda: "kept=True" in capfd.readouterr().out)
+        await eventually(lambda: any(each.kwargs.get("kept") for each in log.calls))
         await admin.apply(
             [credential("key", provider.url, cards=["get"], bearer={"vault": "secret/b#token"})]
         )
