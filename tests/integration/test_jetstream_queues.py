@@ -6,6 +6,8 @@ from collections import Counter
 
 import nats
 import pytest
+import structlog
+from structlog.testing import CapturingLogger
 
 from agent_reach import AsyncClient, ReachError
 from executor_svc.queues import rules
@@ -62,9 +64,19 @@ async def streams(broker):  # noqa: F811
 
 
 @pytest.fixture
-def logged(capfd):
-    """Waits for words in the log of the stack in this process."""
-    return lambda words: eventually(lambda: words in capfd.readouterr().out)
+def logged(monkeypatch):
+    """Waits for new words in the queues' log, wherever another test has sent the process's."""
+    captured = CapturingLogger()
+    for module in ("worker", "consumer"):
+        log = structlog.wrap_logger(captured, [], structlog.BoundLogger)
+        monkeypatch.setattr(f"executor_svc.queues.{module}.log", log)
+
+    def has(words):
+        said = str(captured.calls)
+        captured.calls.clear()
+        return words in said
+
+    return lambda words: eventually(lambda: has(words))
 
 
 def basics(provider, **fields):
