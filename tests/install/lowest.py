@@ -56,8 +56,9 @@ def main():
         for words in FETCHES:
             empty_cache = {**os.environ, "XDG_CACHE_HOME": scratch}
             subprocess.run([environment.python, "-m", *words], env=empty_cache, check=True)
-        # The public routing sets take minutes, and use no library that the other tests do not.
-        chosen = sys.argv[1:] or ["-n2", "-k", "not public_sets", *TESTS]
+        # These are slow, and use no library that the other tests do not.
+        slow = "public_sets or under_a_backlog or any_scrape or every_required_argument"
+        chosen = sys.argv[1:] or ["-n2", "-k", f"not ({slow})", *TESTS]
         command = [environment.python, "-m", "pytest", *chosen]
         return subprocess.run(command, cwd=ROOT).returncode
 
