@@ -36,14 +36,19 @@ def undetected(rules: Iterable[Rule], value: Any) -> Any:
     return value
 
 
-def start_of(value: Any, room: list[int]) -> Any:
-    """Its first `room[0]` characters or so."""
-    room[0] -= 1
-    if isinstance(value, dict):
-        return {start_of(k, room): start_of(each, room) for k, each in value.items() if room[0] > 0}
-    if isinstance(value, list):
-        return [start_of(each, room) for each in value[: max(room[0], 0)] if room[0] > 0]
-    if isinstance(value, str):
-        value = value[: max(room[0], 0)]
-        room[0] -= len(value)
-    return value
+def first_characters(value: Any, room: int) -> Any:
+    """The start of a JSON value, of about `room` characters."""
+
+    def take(value: Any) -> Any:
+        nonlocal room
+        room -= 1
+        if isinstance(value, dict):
+            return {take(key): take(each) for key, each in value.items() if room > 0}
+        if isinstance(value, list):
+            return [take(each) for each in value[: max(room, 0)] if room > 0]
+        if isinstance(value, str):
+            value = value[: max(room, 0)]
+            room -= len(value)
+        return value
+
+    return take(value)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from agent_reach import jsontext
 from agent_reach.errors import Reason
 from agent_reach.results import Failure, Result
-from executor_svc.answers.detecting import ON_THE_LOOP_BYTES, start_of, undetected
+from executor_svc.answers.detecting import ON_THE_LOOP_BYTES, first_characters, undetected
 from executor_svc.context import Call
 from executor_svc.events.drift import DriftFilter
 from executor_svc.events.event import Event, confirmation
@@ -40,8 +40,7 @@ _infos: WeakKeyDictionary[Card, _CardInfo] = WeakKeyDictionary()
 
 
 def shown_arguments(call: Call) -> Any:
-    card, arguments = call.card, call.undetected or call.arguments
-    return _shown(card, _redactor(_info_of(card) if card else None, arguments, call.sensitive))
+    return _shown(call.card, _redactor_of(call, _info_of(call.card) if call.card else None))
 
 
 def shown_intent(
@@ -55,7 +54,7 @@ def shown_intent(
 def events_of(call: Call, result: Result) -> list[Event]:
     caller, invocation, card = call.caller, call.invocation, call.card
     info = _info_of(card) if card else None
-    redactor = _redactor(info, call.undetected or call.arguments, call.sensitive)
+    redactor = _redactor_of(call, info)
     if invocation.program and result.replayed:  # its words may quote any answer
         failed = result.error and Failure(result.error.reason, "The program failed.")
         result = replace(result, error=failed, note="", warnings=[])
@@ -167,7 +166,7 @@ def _attempts(call: Call, info: _CardInfo | None, redactor: Redactor) -> list[di
             secret = own.sensitive.whole_answer and not attempt.reason
             body = answer.data
             if call.detecting:  # before it is cut, which could leave too little of a number to find
-                body = undetected(call.detecting, start_of(body, [ON_THE_LOOP_BYTES]))
+                body = undetected(call.detecting, first_characters(body, ON_THE_LOOP_BYTES))
             fields["body"] = MASK if secret else redactor.body(body, room)
         if attempt.reason:
             said = "" if call.is_confidential else undetected(call.detecting, attempt.message)
@@ -181,6 +180,10 @@ def _info_of(card: Card) -> _CardInfo:
         return _infos[card]
     except KeyError:
         return _infos.setdefault(card, _CardInfo(card))
+
+
+def _redactor_of(call: Call, info: _CardInfo | None) -> Redactor:
+    return _redactor(info, call.undetected or call.arguments, call.sensitive)
 
 
 def _redactor(
